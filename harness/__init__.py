@@ -1,0 +1,1 @@
+"""Model tests from one matrix file, as a pytest plugin."""

@@ -1,0 +1,45 @@
+"""The harness command. Each subcommand is a module, imported only when it is chosen."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from harness.errors import HarnessError
+
+# name: (module, help)
+COMMANDS = {
+    "run": ("run", "run the tests; takes CTest's flags"),
+    "list": ("listing", "list the tests that would run"),
+    "show": ("show", "show one test, and where each value came from"),
+    "check": ("check", "report every mistake in the matrix"),
+    "fetch": ("fetch", "fill the cache for a later offline run"),
+    "pin": ("pin", "write the missing checksums into the matrix"),
+    "cache": ("cache", "list, verify or prune the cache"),
+    "import": ("importing", "write a matrix from CMake build folders"),
+    "merge": ("merge", "join the reports of shards into one"),
+    "init": ("init", "write a starter matrix for the models found here"),
+    "schema": ("schema", "print the JSON Schema of a matrix, for editors"),
+}
+USAGE_ERROR = 2
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="harness", description="Model tests from one matrix.yaml.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"harness.cli.{module_name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(handler=module.run)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.handler(arguments))
+    except HarnessError as error:
+        print(error, file=sys.stderr)
+        return USAGE_ERROR
+    except KeyboardInterrupt:
+        return INTERRUPTED

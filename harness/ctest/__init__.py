@@ -1,0 +1,1 @@
+"""Reading a CMake build tree and writing a matrix."""

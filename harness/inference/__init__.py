@@ -1,0 +1,1 @@
+"""Datasets, sessions, kernels, quantization and metrics. Only child processes import this."""

@@ -1,0 +1,1 @@
+"""One file a kind, and the child's entry point."""

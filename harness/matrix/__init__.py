@@ -1,0 +1,1 @@
+"""From YAML with positions to typed, frozen tests."""

@@ -1,0 +1,1 @@
+"""Terminal text, JSON, JUnit, Markdown and HTML, all from one result type."""

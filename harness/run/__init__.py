@@ -1,0 +1,1 @@
+"""Scheduling tests, and running each in a supervised process."""

@@ -1,0 +1,1 @@
+"""The cache, and what fills it: downloads, unpacked archives and built assets."""
