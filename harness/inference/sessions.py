@@ -1,0 +1,147 @@
+"""The one way to open an onnxruntime session: no silent fallback, and errors that read well."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from harness.errors import Failure, suggest
+from harness.machine import usable_cores
+from harness.matrix.keys.runtime import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
+
+_LEVELS: dict[Level, Any] = {
+    "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+_FATAL_ONLY = 4  # errors reach us as exceptions, so the log need not repeat them
+
+# onnxruntime's exceptions share no base class, and its Python layer raises the plain ones.
+_NATIVE_ERRORS = [it for it in vars(native).values() if isinstance(it, type) and issubclass(it, Exception)]
+_ERRORS = (RuntimeError, ValueError, TypeError, *_NATIVE_ERRORS)
+_STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:")
+_CPP_ORIGIN = re.compile(r"\S+\.(?:cc|cpp|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? (?=[^)]|$)")
+
+DEFAULT_RUNTIME = RuntimeKeys()
+
+
+class CompiledGraph(Failure):
+    """The optimized graph was asked for, but the provider compiled it into something that it hides."""
+
+
+class Session:
+    """A loaded model. `inputs` and `outputs` are onnxruntime's, each with `name`, `type` and `shape`."""
+
+    def __init__(self, raw: ort.InferenceSession, name: str) -> None:
+        self.raw = raw
+        self.name = name
+        self.inputs: list[Any] = raw.get_inputs()
+        self.outputs: list[Any] = raw.get_outputs()
+        self.output_names: list[str] = [output.name for output in self.outputs]
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """The outputs by name: all of them in the model's order, unless some are asked for."""
+        names = list(outputs or self.output_names)
+        try:
+            return dict(zip(names, self.raw.run(names, feeds), strict=True))
+        except _ERRORS as error:
+            raise Failure(f"onnxruntime cannot run {self.name}: {clean_message(error)}") from None
+
+    def assignment(self) -> dict[str, Counter[str]]:
+        """The op types that each provider took. Recorded only where the provider is not the CPU."""
+        taken: dict[str, Counter[str]] = {}
+        for part in self.raw.get_provider_graph_assignment_info():
+            taken.setdefault(part.ep_name, Counter()).update(node.op_type for node in part.get_nodes())
+        return taken
+
+
+def open_session(
+    model: str | Path | bytes,
+    runtime: RuntimeKeys = DEFAULT_RUNTIME,
+    *,
+    threads: int = 1,
+    optimized: Path | None = None,
+    name: str | None = None,
+    weights_folder: Path | None = None,
+    config: Mapping[str, str] = {},
+) -> Session:
+    """Load a model from a file or from its bytes. Raises Failure.
+
+    `optimized` receives the graph as it will run, `name` is what messages call the model,
+    `weights_folder` holds the external weights of a model given as bytes, and `config` adds session
+    config entries to the user's.
+    """
+    name = name or ("the model" if isinstance(model, bytes) else Path(model).name)
+    require_provider(runtime.provider)
+    options = _session_options(runtime, threads, config)
+    if optimized is not None:
+        options.optimized_model_filepath = str(optimized)
+    if weights_folder is not None:
+        entry = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(entry, str(weights_folder))
+    providers = [(runtime.provider, runtime.provider_options)]
+    with _load_errors(name, runtime.provider):
+        raw = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
+    session = Session(raw, name)
+    if runtime.provider != CPU:
+        _check_provider_ran(session, runtime.provider)
+    return session
+
+
+def require_provider(provider: str) -> None:
+    installed = ort.get_available_providers()
+    if provider not in installed:
+        hint = suggest(provider, installed) if provider not in ort.get_all_providers() else ""
+        raise Failure(
+            f"the provider {provider} is not installed{hint}\n\n"
+            f"  onnxruntime {ort.__version__} here has: {', '.join(installed)}\n"
+            f"  to skip the test where it is missing, add: when: \"'{provider}' in providers\""
+        )
+
+
+def clean_message(error: BaseException) -> str:
+    """onnxruntime's message without its status codes and C++ signatures."""
+    text = _CPP_ORIGIN.sub("", _STATUS_PREFIX.sub("", str(error)))
+    return " ".join(text.split())
+
+
+def _session_options(runtime: RuntimeKeys, threads: int, config: Mapping[str, str]) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = _LEVELS[runtime.level]
+    # Left alone, it starts a thread for every core of the host, whatever the container's quota.
+    options.intra_op_num_threads = max(1, min(threads, usable_cores()))
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    entries = {**runtime.session_options, **config}
+    if runtime.provider != CPU:
+        entries["session.record_ep_graph_assignment_info"] = "1"
+    for option, typed in entries.items():
+        value = SWITCH_VALUES.get(typed.lower(), typed)  # it would take "true" for off
+        if option in SESSION_SWITCHES:
+            setattr(options, option, value == "1")
+        else:
+            options.add_session_config_entry(option, value)
+    return options
+
+
+@contextmanager
+def _load_errors(name: str, provider: str) -> Iterator[None]:
+    try:
+        yield
+    except _ERRORS as error:
+        if "contains compiled nodes" in str(error):
+            raise CompiledGraph(f"{provider} compiles {name}, so its graph cannot be read") from None
+        raise Failure(f"onnxruntime cannot load {name}: {clean_message(error)}") from None
+
+
+def _check_provider_ran(session: Session, provider: str) -> None:
+    if provider not in session.raw.get_providers():
+        raise Failure(f"the provider {provider} could not start, so {session.name} would run on the CPU")
+    if provider not in session.assignment():
+        raise Failure(f"the provider {provider} took no node of {session.name}: all would run on the CPU")
