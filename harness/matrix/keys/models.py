@@ -1,0 +1,77 @@
+"""The keys of an entry under `models` that is derived from another model."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from harness.matrix.fields import KeyProblem, Keys, ModelPath, doc
+from harness.matrix.keys.datasets import Dataset
+
+IntegerType = Literal["int8", "uint8"]
+
+# The keys that only some methods read.
+_METHODS_OF = {
+    "calibration": ("static",),
+    "warmup_batch_size": ("static",),
+    "algorithm": ("static",),
+    "percentile": ("static",),
+    "activation_type": ("static",),
+    "per_channel": ("static", "dynamic"),
+    "reduce_range": ("static", "dynamic"),
+    "block_size": ("weights",),
+}
+
+
+class Quantize(Keys, frozen=True, kw_only=True):
+    model: Annotated[ModelPath, doc("The float model.")]
+    method: Annotated[
+        Literal["static", "dynamic", "weights"],
+        doc("Activation ranges are calibrated (QDQ) or found at run time; or only weights are packed."),
+    ] = "static"
+    calibration: Annotated[Dataset | None, doc("The dataset that activation ranges come from.")] = None
+    warmup_batch_size: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        doc("Calibrate on this many samples, from the first; 0 is all. Default: 100."),
+    ] = None
+    algorithm: Annotated[
+        Literal["minmax", "min-max", "entropy", "percentile"] | None,
+        doc("How a range is chosen. Default: min-max."),
+    ] = None
+    percentile: Annotated[
+        Annotated[float, Meta(gt=50, le=100)] | None,
+        doc("The share of values that the percentile algorithm keeps in range. Default: 99.999."),
+    ] = None
+    per_channel: Annotated[bool | None, doc("A weight scale for each output channel. Default: false.")] = None
+    reduce_range: Annotated[
+        bool | None, doc("Keep weights to 7 bits, which cannot saturate on x86 without VNNI.")
+    ] = None
+    activation_type: Annotated[IntegerType | None, doc("Default: uint8.")] = None
+    weight_type: Annotated[
+        Literal["int8", "uint8", "int4"], doc("int4 is only for the method 'weights'.")
+    ] = "int8"
+    block_size: Annotated[
+        Annotated[int, Meta(ge=16, le=256)] | None, doc("Weights that share a scale. Default: 32.")
+    ] = None
+    ops_to_quantize: Annotated[
+        list[str], doc("Only these op types, by ONNX's names or Paddle's; a list, or joined by commas.")
+    ] = []
+    nodes_to_skip: Annotated[list[str], doc("The names of nodes that stay in float.")] = []
+
+    def __post_init__(self) -> None:
+        for key, methods in _METHODS_OF.items():
+            if getattr(self, key) is not None and self.method not in methods:
+                raise KeyProblem(key, f"{key!r} does nothing with the method {self.method!r}")
+        if self.method == "static" and self.calibration is None:
+            raise KeyProblem("model", "static quantization needs 'calibration'; or say 'method: dynamic'")
+        if self.percentile is not None and self.algorithm != "percentile":
+            raise KeyProblem("percentile", "'percentile' needs 'algorithm: percentile'")
+        if self.weight_type == "int4" and self.method != "weights":
+            raise KeyProblem("weight_type", "int4 weights need 'method: weights'")
+        if self.activation_type == "int8" and self.weight_type == "uint8":
+            raise KeyProblem("weight_type", "onnxruntime has no kernels for int8 by uint8; use int8 weights")
+        if self.block_size is not None and self.block_size.bit_count() != 1:
+            raise KeyProblem("block_size", "'block_size' is a power of two")
+
+
+class DerivedModel(Keys, frozen=True, kw_only=True):
+    quantize: Annotated[Quantize, doc("Made from a float model by onnxruntime's quantizer.")]
