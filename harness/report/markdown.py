@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.report.baseline import changes_since
 from harness.report.comparisons import TEXT_COLUMNS, columns, comparisons_in, legend
 from harness.report.files import write_file
-from harness.report.merging import is_red
+from harness.report.merging import failures_of, is_red
 from harness.report.text import counted, duration, headline, one_line, printable, tally
 from harness.results import Outcome, Report, Result
 
@@ -25,7 +25,7 @@ def write_markdown(report: Report, path: Path, baseline: Report | None = None) -
         totals += f" {counted(len(report.withheld), 'opt-in test')} withheld."
     sections = {
         "Problems": [_block("\n".join(report.problems))] if report.problems else [],
-        "Failures": _failures([test for test in report.tests if test.outcome.is_red]),
+        "Failures": _failures(failures_of(report.tests)),
         "Changes since the baseline": _changes(report, baseline) if baseline else [],
         "Comparisons": _comparisons(report.tests),
         "Flaky": _listing([test for test in report.tests if test.outcome is Outcome.FLAKY]),
@@ -39,12 +39,11 @@ def write_markdown(report: Report, path: Path, baseline: Report | None = None) -
 
 
 def _failures(failures: Sequence[Result]) -> list[str]:
-    causes_first = sorted(failures, key=lambda test: test.outcome in (Outcome.BLOCKED, Outcome.INTERRUPTED))
     blocks = []
-    for test in causes_first[:MAX_DETAILED_FAILURES]:
+    for test in failures[:MAX_DETAILED_FAILURES]:
         blocks.append(f"{_code(test.name)} **{test.outcome}** after {duration(test.seconds)}")
         blocks += [_block(text) for text in (test.reason, test.output) if text.strip()]
-    return blocks + _listing(causes_first[MAX_DETAILED_FAILURES:])
+    return blocks + _listing(failures[MAX_DETAILED_FAILURES:])
 
 
 def _listing(tests: Sequence[Result]) -> list[str]:

@@ -34,6 +34,12 @@ def is_red(report: Report) -> bool:
     return bool(report.problems) or any(test.outcome.is_red for test in report.tests)
 
 
+def failures_of(tests: Iterable[Result]) -> list[Result]:
+    """The red tests, with the causes before the tests that they held up."""
+    red = [test for test in tests if test.outcome.is_red]
+    return sorted(red, key=lambda test: test.outcome in (Outcome.BLOCKED, Outcome.INTERRUPTED))
+
+
 def _in_its_shard(test: Result, shard: Shard | None) -> Result:
     """Slots are numbered alike on every machine, so the timeline needs them told apart."""
     return replace(test, slot=f"shard {shard.index}: {test.slot}".rstrip(": ")) if shard else test
