@@ -1,1 +1,1 @@
-"""Reading a CMake build tree and writing a matrix."""
+"""Reading a CMake build tree, and writing the matrix that runs the same tests."""
