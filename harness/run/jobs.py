@@ -16,10 +16,12 @@ class Job(Struct, kw_only=True):
 
 class Exit(Struct, kw_only=True):
     seconds: float
-    code: int | None = None  # negative for a signal; None if it never started
+    code: int | None = None  # negative for a signal; None if it never started or its end was not seen
     start_error: str = ""
+    log_error: str = ""  # why the log is incomplete
+    lost: bool = False  # the process that watched it was killed, so its end is unknown
     timed_out: bool = False
     interrupted: bool = False
-    stack: str = ""  # on a timeout, for Python
+    stack: str = ""  # on a timeout or a crash, for Python
     peak_memory: int | None = None
     leftovers: list[str] = []  # the processes that outlived it, killed unless kept

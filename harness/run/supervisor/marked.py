@@ -1,0 +1,60 @@
+"""Finding a slot's processes with no help from the kernel: by session, descent and inherited mark."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+from harness.run.supervisor.host import KILL_PATIENCE
+from harness.run.supervisor.messages import MARK
+
+
+class Family:
+    """A process stays a member once seen, whatever becomes of its parent."""
+
+    def __init__(self, mark: str, strangers: Iterable[psutil.Process] = ()) -> None:
+        self._mark = mark
+        self._strangers = set(strangers)
+        self._members: set[psutil.Process] = set()
+        self.leader: int | None = None  # the pid of the test's first process, which is also its session's
+
+    def living(self) -> set[psutil.Process]:
+        found = set()
+        for process in set(psutil.process_iter()) - self._strangers:
+            with suppress(psutil.Error, OSError):
+                if process not in found and self._belongs(process):
+                    found.add(process)
+                    found.update(process.children(recursive=True))
+        self._members = set(filter(_is_alive, found))
+        return self._members
+
+    def kill(self) -> None:
+        for process in self.living():
+            with suppress(psutil.Error):
+                process.kill()
+
+    def disown(self) -> None:
+        self._strangers |= self._members
+
+    def _belongs(self, process: psutil.Process) -> bool:
+        session = process.pid if sys.platform == "win32" else os.getsid(process.pid)
+        return process in self._members or session == self.leader or process.environ().get(MARK) == self._mark
+
+
+def kill_marked(mark: str) -> None:
+    """Clear up after a supervisor that could not."""
+    family = Family(mark)
+    deadline = time.monotonic() + KILL_PATIENCE
+    while family.living() and time.monotonic() < deadline:
+        family.kill()
+        time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
