@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.errors import SetupError
@@ -29,9 +30,13 @@ class Cache:
         self.computed_root = computed_root.resolve() if computed_root else self.root
         self._lease = Lease(self.root)
 
-    def computed(self, section: str, key: object, build: Build, label: str = "") -> Path:
+    def computed(self, section: str, key: object, build: Callable[[Path], object], label: str = "") -> Path:
         """Return the read-only folder for `key`, which `build` fills once however many ask together."""
-        return self.ensure(self.computed_entry(section, key), build, label)
+
+        def fill(folder: Path) -> None:
+            build(folder)
+
+        return self.ensure(self.computed_entry(section, key), fill, label)
 
     def lookup(self, section: str, key: object) -> Path | None:
         """Return what `computed` stored for `key`, if it is there and whole. Never waits."""

@@ -67,7 +67,7 @@ def _has_settled(status: os.stat_result) -> bool:
 
 def _files_under(folder: Path, skip: Path) -> Iterator[tuple[str, str]]:
     """Yield the files as a reader of the folder would see them: through links, but not round a loop."""
-    pending = [("", str(folder), (str(skip), str(folder)))]
+    pending = [("", str(folder), {str(skip), str(folder)})]
     while pending:
         prefix, path, above = pending.pop()
         for item in list(os.scandir(path)):
@@ -77,4 +77,4 @@ def _files_under(folder: Path, skip: Path) -> Iterator[tuple[str, str]]:
             elif item.is_dir() and item.name not in _BY_PRODUCTS:
                 real = os.path.realpath(item.path)
                 if real not in above:
-                    pending.append((f"{name}/", real, (*above, real)))
+                    pending.append((f"{name}/", real, above | {real}))

@@ -44,17 +44,17 @@ class Entry:
 
     @property
     def lock_file(self) -> Path:
-        """Its presence also shows that the entry, and what is named after it, is the cache's own."""
-        return self.folder.with_suffix(".lock")
+        """Its presence also shows that the entry is the cache's own."""
+        return self.folder.with_suffix(".harness-lock")
 
     @property
     def partial_file(self) -> Path:
         """An unfinished download, kept so that a later run can resume it."""
-        return self.folder.with_suffix(".part")
+        return self.folder.with_suffix(".harness-part")
 
     @property
     def drafts(self) -> Path:
-        return self.folder.with_suffix(".drafts")
+        return self.folder.with_suffix(".harness-drafts")
 
     def read_manifest(self) -> Manifest | None:
         try:

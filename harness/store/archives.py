@@ -1,0 +1,233 @@
+"""Reading tar and zip archives. A tar is read as a stream, so it may still be arriving."""
+
+import bz2
+import contextlib
+import io
+import lzma
+import math
+import os
+import stat
+import struct
+import tarfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import IO, cast
+
+import zstandard
+from isal import igzip, isal_zlib
+
+from harness.errors import SetupError
+from harness.store.files import CHUNK_BYTES
+from harness.store.streams import GrowingFile, ahead
+from harness.store.tree import MAX_NAME_LENGTH, Limits, Tree, refusal
+
+GZIP_MAGIC = b"\x1f\x8b"
+_BZIP2_MAGIC = b"BZh"
+_BZIP2_BLOCK_MAGIC = b"1AY&SY"
+_XZ_MAGIC = b"\xfd7zXZ"
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+# The second is a skippable frame, with which the parallel compressor begins.
+_ZSTD_MAGIC = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
+_MAX_HEADER_BYTES = 4 << 20
+
+# zipfile inflates all that it reads of an LZMA member in one go, so that one is read in small steps.
+_ZIP_READ_SIZES = {zipfile.ZIP_STORED: CHUNK_BYTES, zipfile.ZIP_DEFLATED: CHUNK_BYTES, zipfile.ZIP_LZMA: 4096}
+
+_READER_ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+    isal_zlib.error,
+    zstandard.ZstdError,
+    EOFError,
+    OSError,
+    ValueError,
+    IndexError,
+    OverflowError,
+    RecursionError,
+    NotImplementedError,
+    struct.error,
+)
+
+Report = Callable[[int, int], None]
+
+
+def unpack(archive: GrowingFile, folder: Path, report: Report, cancel: threading.Event) -> dict[str, str]:
+    """Unpack into `folder`, and return the checksums of the files. `report` gets bytes read and in all."""
+    limits = Limits(archive)
+    tree = Tree(folder, limits, cancel)
+    with archive.open() as file:
+        head = file.read(tarfile.BLOCKSIZE)
+    with _as_damage():
+        if head.startswith(_ZIP_MAGIC):
+            archive.reaches(math.inf)
+            _unpack_zip(archive.path, tree, limits, report)
+        else:
+            with contextlib.closing(ahead(_inflate(archive, head, limits, report), cancel)) as chunks:
+                _unpack_tar(_TarStream(chunks), tree)
+    return tree.finish()
+
+
+def gunzip(path: Path) -> Generator[bytes, None, None]:
+    file = GrowingFile(path, complete=True)
+    with _as_damage():
+        yield from _inflate(file, GZIP_MAGIC, Limits(file), lambda done, total: None)
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    """Tell what the readers raise for bad bytes from a fault of the disk, which has an errno."""
+    try:
+        yield
+    except _READER_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        way_out = "`unpack: false` keeps a file as it is"
+        raise SetupError(f"it is not a whole tar or zip archive ({error}); {way_out}") from None
+
+
+def _inflate(
+    archive: GrowingFile, head: bytes, limits: Limits, report: Report
+) -> Generator[bytes, None, None]:
+    total = 0
+    with archive.open() as file, _decompressor(file, head) as reader:
+        while chunk := reader.read(CHUNK_BYTES):
+            total += len(chunk)
+            limits.check_bytes(total)
+            report(file.tell(), archive.size)
+            yield chunk
+
+
+def _decompressor(file: IO[bytes], head: bytes) -> io.BufferedIOBase | IO[bytes]:
+    if head.startswith(GZIP_MAGIC):
+        return cast(IO[bytes], igzip.open(file))  # type: ignore[no-untyped-call]
+    if head.startswith(_BZIP2_MAGIC) and head[4:10] == _BZIP2_BLOCK_MAGIC:
+        return bz2.BZ2File(file)
+    if head.startswith(_XZ_MAGIC):
+        return lzma.LZMAFile(file)
+    if head.startswith(_ZSTD_MAGIC):
+        inflater = zstandard.ZstdDecompressor(max_window_size=1 << 31)
+        return inflater.stream_reader(file, read_across_frames=True)
+    return file
+
+
+class _TarStream:
+    """A forward-only file for tarfile to parse headers from. Contents pass by it without a copy."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+        self._position = 0
+        self.allowance: float = _MAX_HEADER_BYTES
+        self.last_read = b""
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size > 0:
+            self._rest = self._rest or memoryview(next(self._chunks, b""))
+            if not self._rest:
+                raise EOFError("it ends too soon")
+            piece, self._rest = self._rest[:size], self._rest[size:]
+            size -= len(piece)
+            self._position += len(piece)
+            yield piece
+
+    def read(self, size: int) -> bytes:
+        # tarfile reads a long name or an extended header whole, whatever size it claims.
+        self.allowance -= size
+        if size < 0 or self.allowance < 0:
+            raise tarfile.ReadError("a member's header is absurdly long")
+        self.last_read = b"".join(self.take(size))
+        return self.last_read
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise tarfile.ReadError("members overlap")
+        for _ in self.take(position - self._position):
+            pass
+
+    def drain(self) -> None:
+        """Read to the end, where the compressor keeps its own check."""
+        for _ in self._chunks:
+            pass
+
+
+def _unpack_tar(stream: _TarStream, tree: Tree) -> None:
+    tar = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
+    while member := tar.next():
+        if member.size < 0:
+            raise tarfile.ReadError("a member has a negative size")
+        if member.isdir():
+            tree.add_folder(member.name)
+        elif member.issym():
+            tree.add_symbolic_link(member.name, member.linkname)
+        elif member.islnk():
+            tree.add_hard_link(member.name, member.linkname)
+        elif member.issparse():
+            stream.allowance = math.inf
+            contents = _chunks_of(cast(IO[bytes], tar.extractfile(member)), CHUNK_BYTES)
+            tree.add_file(member.name, member.size, contents, member.mode)
+        elif member.isreg():
+            tree.add_file(member.name, member.size, stream.take(member.size), member.mode)
+        else:
+            raise _special(member.name)
+        stream.allowance = _MAX_HEADER_BYTES
+        # tarfile would keep every header that it has seen.
+        vars(tar).update(members=[], pax_headers={})
+    # tarfile takes a damaged header for the end.
+    if any(stream.last_read):
+        raise tarfile.ReadError("a member's header is damaged")
+    stream.drain()
+
+
+def _unpack_zip(path: Path, tree: Tree, limits: Limits, report: Report) -> None:
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        total = sum(member.file_size for member in members)
+        limits.check_members(len(members))
+        limits.check_bytes(total)
+        done = 0
+        for member in members:
+            _unpack_zip_member(archive, member, tree)
+            done += member.file_size
+            report(done, total)
+
+
+def _unpack_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, tree: Tree) -> None:
+    name = member.filename.replace("\\", "/")
+    mode = member.external_attr >> 16
+    if name.endswith("/"):
+        tree.add_folder(name)
+        return
+    if member.flag_bits & 1:
+        raise refusal(name, "is encrypted")
+    if member.compress_type not in _ZIP_READ_SIZES:
+        raise refusal(name, "is compressed with something other than deflate or LZMA")
+    if member.header_offset < 0:
+        raise zipfile.BadZipFile("a member lies before the start")
+    with archive.open(member) as file:
+        if member.compress_type == zipfile.ZIP_DEFLATED:
+            # Twice as fast as zlib. Should zipfile rename its attribute, only the speed is lost.
+            vars(file)["_decompressor"] = isal_zlib.decompressobj(-zlib.MAX_WBITS)
+        if stat.S_ISLNK(mode):
+            tree.add_symbolic_link(name, os.fsdecode(file.read(MAX_NAME_LENGTH + 1)))
+        elif stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+            raise _special(name)
+        else:
+            contents = _chunks_of(file, _ZIP_READ_SIZES[member.compress_type])
+            tree.add_file(name, member.file_size, contents, mode)
+
+
+def _special(name: str) -> SetupError:
+    return refusal(name, "is a device, a pipe or another special file")
+
+
+def _chunks_of(file: IO[bytes], size: int) -> Iterator[bytes]:
+    while chunk := file.read(size):
+        yield chunk

@@ -1,0 +1,129 @@
+"""Filling the cache's `downloads` and `unpacked` sections. Imported only when one of them is cold."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from harness.errors import SetupError
+from harness.store import urls
+from harness.store.archives import unpack
+from harness.store.cache import Cache
+from harness.store.download import download
+from harness.store.files import algorithm_of, remove
+from harness.store.locks import locked
+from harness.store.progress import Progress
+from harness.store.sources import Source, download_entry
+from harness.store.streams import GrowingFile, Spool
+
+Checksums = dict[str, str]
+
+
+class _EarlyUnpacking:
+    """Unpacks a download as it arrives. The outcome counts only once the download's checksum holds."""
+
+    def __init__(self, folder: Path, cancel: threading.Event) -> None:
+        self._folder = folder
+        self._cancel = cancel
+        self._outcome: Future[Checksums] | None = None
+
+    @contextlib.contextmanager
+    def following(self, archive: GrowingFile) -> Iterator[None]:
+        with ThreadPoolExecutor(1, "harness-unpack") as pool:
+            outcome = pool.submit(unpack, archive, self._folder, lambda done, total: None, self._cancel)
+            verified = False
+            try:
+                yield
+                verified = True
+            finally:
+                archive.end(abandoned=not verified)
+        if archive.abandoned:
+            remove(self._folder)
+            self._folder.mkdir()
+        else:
+            self._outcome = outcome
+
+    def result(self) -> Checksums | None:
+        """None if there was no download to follow, or if it had to start again."""
+        return self._outcome.result() if self._outcome else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fetcher:
+    cache: Cache
+    offline: bool
+    progress: Progress
+    cancel: threading.Event
+
+    def file(self, source: Source, early: _EarlyUnpacking | None = None) -> Path:
+        """Return the verified download."""
+        entry = download_entry(self.cache, source)
+
+        def fill(folder: Path) -> Checksums:
+            checksum = self._download(source, entry.partial_file, early)
+            entry.partial_file.rename(folder / source.file_name)
+            return {source.file_name: checksum}
+
+        return self.cache.ensure(entry, fill, source.label, self.cancel) / source.file_name
+
+    def unpack_download(self, source: Source, folder: Path) -> Checksums:
+        early = _EarlyUnpacking(folder, self.cancel)
+        archive = self.file(source, early)
+        return early.result() or self.unpack_file(source.label, archive, folder)
+
+    def unpack_file(self, label: str, archive: Path, folder: Path) -> Checksums:
+        remove(folder)
+        folder.mkdir()
+        with self.progress.task("unpacking", label) as task:
+            return unpack(GrowingFile(archive, complete=True), folder, task.update, self.cancel)
+
+    def pin(self, source: Source, algorithm: str) -> str:
+        """Download a file whose checksum is not known yet, keep it for the first run, and return that."""
+        scratch = download_entry(self.cache, source)
+        with locked(scratch.lock_file, self.cancel):
+            try:
+                checksum = self._download(source, scratch.partial_file, None, algorithm)
+
+                def adopt(folder: Path) -> Checksums:
+                    scratch.partial_file.rename(folder / source.file_name)
+                    return {source.file_name: checksum}
+
+                entry = download_entry(self.cache, dataclasses.replace(source, checksum=checksum))
+                self.cache.ensure(entry, adopt, source.label, self.cancel)
+            finally:
+                remove(scratch.partial_file)
+        return checksum
+
+    def _download(
+        self, source: Source, partial: Path, early: _EarlyUnpacking | None, algorithm: str = "sha256"
+    ) -> str:
+        source = self._within_reach(source)
+        try:
+            spool = Spool(partial, algorithm_of(source.checksum or algorithm), self.cancel)
+            with (
+                contextlib.closing(spool),
+                self.progress.task("fetching", source.label, f"from {urls.shown(source.mirrors[0])}") as task,
+                early.following(spool.growing) if early else contextlib.nullcontext(),
+            ):
+                download(source, spool, task, self.cancel)
+        except OSError:
+            remove(partial)  # The disk is probably full, and others need it too.
+            raise
+        except SetupError:
+            if not partial.stat().st_size:
+                remove(partial)
+            raise
+        return spool.checksum
+
+    def _within_reach(self, source: Source) -> Source:
+        if not self.offline:
+            return source
+        local = [url for url in source.mirrors if not urls.is_remote(url)]
+        present = [url for url in local if urls.local_path(url, source.root).exists()]
+        if not present and local != source.mirrors:
+            raise SetupError(
+                "it is not in the cache, and this run is offline; run `harness fetch` while online"
+            )
+        return dataclasses.replace(source, mirrors=local)
