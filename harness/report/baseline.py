@@ -52,7 +52,7 @@ def changes_since(report: Report, baseline: Report) -> list[Change]:
     changes = []
     for before, now in pair_up(report, baseline):
         if before and now:
-            changes += _outcome_change(before, now) + _loss_changes(before, now) + _time_change(before, now)
+            changes += _outcome_change(before, now) + _loss_change(before, now) + _time_change(before, now)
         elif now:
             changes.append(
                 Change(Trend.BROKE if now.outcome.is_red else Trend.ADDED, now, f"new, {now.outcome}")
@@ -84,15 +84,14 @@ def losses(result: Result) -> dict[str, float]:
     }
 
 
-def _loss_changes(before: Result, now: Result) -> list[Change]:
+def _loss_change(before: Result, now: Result) -> list[Change]:
     earlier = losses(before)
-    changes = []
     for against, loss in losses(now).items():
         was = earlier.get(against, loss)
         if points(was) != points(loss):
             detail = f"{points(was)} → {points(loss)} points against {against}"
-            changes.append(Change(Trend.WORSE if loss > was else Trend.BETTER, now, detail))
-    return changes
+            return [Change(Trend.WORSE if loss > was else Trend.BETTER, now, detail)]
+    return []
 
 
 def _time_change(before: Result, now: Result) -> list[Change]:

@@ -10,7 +10,7 @@ from harness.report.comparisons import Comparison
 from harness.results import Result
 
 # One ruined model must not squeeze the others to a dot: the axis ends at this many times the allowance.
-LOSS_AXIS_REACH = 4
+LOSS_AXIS_REACH = 6
 MARGIN = 0.04
 
 
