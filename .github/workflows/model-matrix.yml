@@ -1,0 +1,164 @@
+# Runs a matrix in shards, and merges their reports into one verdict.
+# Copy this file unchanged into .github/workflows/, and call it from a workflow of your own.
+name: Model matrix
+
+on:
+  workflow_call:
+    inputs:
+      install:
+        description: What to give `pip install`, split at spaces. It must bring pytest-model-matrix.
+        type: string
+        required: true
+      file:
+        description: The matrix file.
+        type: string
+        default: matrix.yaml
+      shards:
+        description: How many machines share the tests.
+        type: number
+        default: 4
+      select:
+        description: Selection flags of `harness run`, split at spaces, such as `--with nightly`.
+        type: string
+        default: ""
+      durations:
+        description: A committed report or mapping of seconds that balances the shards.
+        type: string
+        default: ""
+      name:
+        description: Keeps the artifacts, caches and baseline of this call apart from those of others.
+        type: string
+        default: matrix
+      runs-on:
+        description: The label of a Linux runner.
+        type: string
+        default: ubuntu-latest
+      python-version:
+        type: string
+        default: "3.12"
+    secrets:
+      assets-token:
+        description: For private assets. The matrix reads it as ${env.ASSETS_TOKEN}.
+        required: false
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  ORT_DISABLE_TELEMETRY: "1"
+  INSTALL: ${{ inputs.install }}
+  SHARDS: ${{ inputs.shards }}
+
+jobs:
+  plan:
+    runs-on: ${{ inputs.runs-on }}
+    outputs:
+      shards: ${{ steps.list.outputs.shards }}
+    steps:
+      - id: list
+        run: echo "shards=[$(seq -s , 1 "$SHARDS")]" >> "$GITHUB_OUTPUT"
+
+  shard:
+    needs: plan
+    runs-on: ${{ inputs.runs-on }}
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    env:
+      SHARD: ${{ matrix.shard }}
+      FILE: ${{ inputs.file }}
+      SELECT: ${{ inputs.select }}
+      DURATIONS: ${{ inputs.durations }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ inputs.python-version }}
+      - name: Install
+        run: |
+          read -r -a packages <<< "$INSTALL"
+          python -m pip install "${packages[@]}"
+      - name: Name this shard's assets
+        id: assets
+        run: |
+          read -r -a select <<< "$SELECT"
+          key=$(harness fetch "$FILE" --key --shard "$SHARD/$SHARDS" \
+            ${DURATIONS:+--durations "$DURATIONS"} "${select[@]}")
+          echo "key=$key" >> "$GITHUB_OUTPUT"
+        env:
+          ASSETS_TOKEN: ${{ secrets.assets-token }}
+      - uses: actions/cache@v5
+        with:
+          path: ${{ runner.temp }}/harness-cache
+          key: ${{ inputs.name }}-assets-${{ runner.os }}-${{ runner.arch }}-${{ matrix.shard }}-${{ steps.assets.outputs.key }}
+      - name: Run
+        run: |
+          read -r -a select <<< "$SELECT"
+          harness run "$FILE" --output-on-failure --json "$RUNNER_TEMP/shard-$SHARD.json" \
+            --shard "$SHARD/$SHARDS" ${DURATIONS:+--durations "$DURATIONS"} "${select[@]}"
+        env:
+          HARNESS_CACHE: ${{ runner.temp }}/harness-cache
+          ASSETS_TOKEN: ${{ secrets.assets-token }}
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: ${{ inputs.name }}-shard-${{ matrix.shard }}
+          path: ${{ runner.temp }}/shard-${{ matrix.shard }}.json
+          overwrite: true
+
+  merge:
+    needs: shard
+    # GitHub counts a skipped job as a pass, so the one that gives the verdict always runs.
+    if: ${{ always() }}
+    runs-on: ${{ inputs.runs-on }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ inputs.python-version }}
+      - name: Install
+        run: |
+          read -r -a packages <<< "$INSTALL"
+          python -m pip install "${packages[@]}"
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: ${{ inputs.name }}-shard-*
+          path: ${{ runner.temp }}/shards
+          merge-multiple: true
+      - name: Restore the default branch's last green report
+        uses: actions/cache/restore@v5
+        with:
+          path: ${{ runner.temp }}/report/report.json
+          key: ${{ inputs.name }}-baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-baseline-
+      - name: Merge
+        working-directory: ${{ runner.temp }}
+        run: |
+          baseline=()
+          if [ -f report/report.json ]; then baseline=(--baseline report/report.json); fi
+          harness merge shards/*.json "${baseline[@]}" --json report/report.json \
+            --junit report/junit.xml --html report/report.html --markdown "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: ${{ inputs.name }}-report
+          path: ${{ runner.temp }}/report
+          overwrite: true
+      - name: Fail if a shard's job did
+        if: ${{ needs.shard.result != 'success' }}
+        run: exit 1
+      - name: Keep this report as the next baseline
+        if: ${{ github.ref_name == github.event.repository.default_branch }}
+        uses: actions/cache/save@v5
+        with:
+          path: ${{ runner.temp }}/report/report.json
+          key: ${{ inputs.name }}-baseline-${{ github.run_id }}-${{ github.run_attempt }}
