@@ -48,7 +48,7 @@ function refresh() {
     section.more.textContent = `Show more (${shown.size} of ${wanted.length} shown)`;
   }
   for (const bar of bars) bar.classList.toggle("dimmed", !isWanted(bar));
-  form.elements.matches.value = filter.active ? `${matching.size} of ${tests.size} tests` : "";
+  form.elements.total.value = filter.active ? `${matching.size} of ${tests.size} tests` : "";
   form.elements.clear.hidden = !filter.active;
 }
 
