@@ -10,7 +10,7 @@ from harness.run.supervisor import stacks
 from harness.run.supervisor.host import GRACE, HASTY_GRACE, REPLIES, Child, Host
 from harness.run.supervisor.messages import Order, send
 
-SETTLE = 0.05  # a helper that is already on its way out is no leftover
+SETTLE = 0.1  # a helper that is already on its way out is no leftover
 IMPORT_ALLOWANCE = 30.0  # the warm parent's imports serve many tests, and count against none
 LONGEST_WAIT = 3600.0
 

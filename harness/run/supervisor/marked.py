@@ -11,6 +11,8 @@ import psutil
 from harness.run.supervisor.host import KILL_PATIENCE
 from harness.run.supervisor.messages import MARK
 
+EXEC_PATIENCE = 0.02
+
 
 class Family:
     """A process stays a member once seen, whatever becomes of its parent."""
@@ -23,7 +25,9 @@ class Family:
 
     def living(self) -> set[psutil.Process]:
         found = set()
-        for process in set(psutil.process_iter()) - self._strangers:
+        everyone = set(psutil.process_iter())
+        self._strangers &= everyone
+        for process in everyone - self._strangers:
             with suppress(psutil.Error, OSError):
                 if process not in found and self._belongs(process):
                     found.add(process)
@@ -41,12 +45,23 @@ class Family:
 
     def _belongs(self, process: psutil.Process) -> bool:
         session = process.pid if sys.platform == "win32" else os.getsid(process.pid)
-        return process in self._members or session == self.leader or process.environ().get(MARK) == self._mark
+        if process in self._members or session == self.leader:
+            return True
+        environment = process.environ()
+        if not environment:  # as it reads for a moment in the middle of an exec
+            time.sleep(EXEC_PATIENCE)
+            environment = process.environ()
+        if not environment:
+            self._strangers.add(process)  # not to be waited for again
+        return environment.get(MARK) == self._mark
 
 
 def kill_marked(mark: str) -> None:
     """Clear up after a supervisor that could not."""
-    family = Family(mark)
+    # Nothing older than this process can be ours.
+    born = psutil.Process().create_time()
+    everyone = psutil.process_iter(["create_time"], ad_value=0)
+    family = Family(mark, strangers=(process for process in everyone if process.info["create_time"] < born))
     deadline = time.monotonic() + KILL_PATIENCE
     while family.living() and time.monotonic() < deadline:
         family.kill()

@@ -84,7 +84,8 @@ class PortableHost(Host):
         return names
 
     def terminate(self) -> None:
-        for process in self._family.living():
+        # Parents first, so that each hears of it before it sees its children die.
+        for process in sorted(self._family.living(), key=lambda process: process.pid):
             with suppress(psutil.Error):
                 process.terminate()
                 process.resume()
