@@ -27,7 +27,7 @@ class Family:
         found = set()
         everyone = set(psutil.process_iter())
         self._strangers &= everyone
-        for process in everyone - self._strangers:
+        for process in (everyone - self._strangers) | (everyone & self._members):
             with suppress(psutil.Error, OSError):
                 if process not in found and self._belongs(process):
                     found.add(process)
@@ -42,10 +42,12 @@ class Family:
 
     def disown(self) -> None:
         self._strangers |= self._members
+        self._members = set()
 
     def _belongs(self, process: psutil.Process) -> bool:
-        session = process.pid if sys.platform == "win32" else os.getsid(process.pid)
-        if process in self._members or session == self.leader:
+        if process in self._members or process.pid == self.leader:
+            return True
+        if sys.platform != "win32" and os.getsid(process.pid) == self.leader:
             return True
         environment = process.environ()
         if not environment:  # as it reads for a moment in the middle of an exec
