@@ -13,6 +13,7 @@ import msgspec
 from harness.errors import SetupError
 from harness.inference.datasets.inputs import ModelInput, fixed_batch_size, model_inputs
 from harness.inference.datasets.samples import Batch, Samples, batches, one_class_note
+from harness.inference.libraries import library_stamp
 from harness.matrix.keys.datasets import DatasetKeys
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ __all__ = [
     "one_class_note",
     "open_dataset",
 ]
+
+# Another version of these may decode a picture or split a word in another way.
+_LIBRARIES = {"images": "PIL", "text": "tokenizers"}
 
 
 def open_dataset(keys: DatasetKeys) -> Samples:
@@ -49,6 +53,8 @@ def dataset_digest(keys: DatasetKeys, cache: Cache) -> str:
     for key, path in keys.files().items():
         # The suffix chooses between CSV and TSV, and between the two sorts of tokenizer.
         settings[key] = [cache.digest(Path(path)), Path(path).suffix]
+    if library := _LIBRARIES.get(settings["format"]):
+        settings["library"] = library_stamp(library)
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()
 
 

@@ -6,7 +6,28 @@ import numpy as np
 
 from harness.errors import Failure
 from harness.inference.datasets.inputs import Array, ModelInput
+from harness.inference.datasets.rows import Rows
+from harness.inference.datasets.samples import Labels, Samples
 from harness.matrix.keys.datasets import BytePixelKeys, PixelKeys
+
+
+class StoredImages(Samples):
+    """Images of one shape, one after another in a file."""
+
+    def __init__(self, keys: PixelKeys, rows: Rows, labels: Labels | None, channels_last: bool) -> None:
+        super().__init__(keys.path, len(rows), labels)
+        self._keys = keys
+        self._rows = rows
+        self._channels_last = channels_last
+
+    def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
+        target = only_input(inputs, self.source)
+        images = self._rows[indices]
+        if self._channels_last:
+            images = np.moveaxis(images, -1, 1)
+        elif images.ndim == 3 and len(target.shape) != 3:
+            images = images[:, np.newaxis]
+        return [prepare(images, self._keys, target)]
 
 
 def only_input(inputs: Sequence[ModelInput], source: str) -> ModelInput:
@@ -18,7 +39,7 @@ def only_input(inputs: Sequence[ModelInput], source: str) -> ModelInput:
 
 def prepare(images: Array, keys: PixelKeys, target: ModelInput) -> Array:
     """Turn [rows, channels, height, width] into what the model takes."""
-    if keys.layout == "NHWC":
+    if keys.layout == "NHWC" and images.ndim > 3:
         images = np.moveaxis(images, 1, -1)
     return normalize(images, keys, target)
 

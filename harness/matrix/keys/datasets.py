@@ -96,6 +96,9 @@ class Text(DatasetKeys, frozen=True, kw_only=True, tag="text"):
     max_length: Annotated[
         Size | None, doc("Longer samples are cut to this many tokens. Default: the tokenizer's, else 512.")
     ] = None
+    quoted: Annotated[
+        bool | None, doc("Whether quotes around a field are syntax, as in CSV. Rarely needed, for TSV.")
+    ] = None
     lowercase: Annotated[
         bool | None, doc("For a vocab.txt. By default, true unless its words have capitals.")
     ] = None

@@ -1,0 +1,48 @@
+"""The steps from a float model to a quantized one."""
+
+import logging
+
+from harness.errors import Failure
+from harness.inference.proto import ModelProto, all_nodes
+from harness.inference.quantize.calibration import calibrate
+from harness.inference.quantize.job import Job
+from harness.inference.quantize.prepare import is_quantized, load_float_model, prepare
+from harness.inference.quantize.selection import allowed_op_types, choose_nodes
+
+
+def quantize(job: Job) -> ModelProto:
+    keys = job.keys
+    model = load_float_model(job)
+    op_types = allowed_op_types(model.graph, job)
+    model = prepare(model, job)
+    nodes = choose_nodes(model.graph, op_types, job)
+    if not nodes:
+        raise _nothing_quantized(job)
+    ranges = calibrate(model, nodes, job) if keys.method == "static" else {}
+
+    job.stage(f"quantizing {job.model_name}")
+    from harness.inference.quantize import methods  # a second of imports, which a mistake above is spared
+
+    logging.disable(logging.INFO)  # a line for each node
+    try:
+        match keys.method:
+            case "static":
+                model = methods.static(model, nodes, keys, ranges)
+            case "dynamic":
+                model = methods.dynamic(model, nodes, keys)
+            case "weights":
+                model = methods.weights_only(model, nodes, keys)
+    except (ValueError, RuntimeError, TypeError, AssertionError) as error:
+        raise Failure(f"onnxruntime cannot quantize {job.model_name}: {error}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+    if not any(map(is_quantized, all_nodes(model.graph))):
+        raise _nothing_quantized(job)
+    return model
+
+
+def _nothing_quantized(job: Job) -> Failure:
+    keys = job.keys
+    limits = [key for key in ("ops_to_quantize", "nodes_to_skip") if getattr(keys, key)]
+    within = f", within {' and '.join(limits)}" if limits else ""
+    return Failure(f"the method {keys.method!r} found no node of {job.model_name} to quantize{within}")

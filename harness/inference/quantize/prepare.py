@@ -1,0 +1,107 @@
+"""Bringing a float model into the form in which the quantizer finds all of its weights."""
+
+import tempfile
+from pathlib import Path
+
+from harness.errors import Failure
+from harness.inference.kernels import INTEGER_PRODUCTS, PACKED_PRODUCTS, QDQ_OPS
+from harness.inference.models import external_locations, load_model
+from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_nodes, node_label
+from harness.inference.quantize.job import Job
+from harness.inference.sessions import open_session
+from harness.matrix.keys.runtime import RuntimeKeys
+
+PRODUCTS = frozenset({"Conv", "Gemm", "MatMul"})
+
+_MIN_OPSET = 13  # for per-channel scales
+_MIN_IR_VERSION = 7  # which came with that opset
+_MAX_MODEL_BYTES = 2**31  # protobuf's limit
+
+# These would change op types, which `ops_to_quantize` names, or merge nodes that stay in float.
+_UNWANTED_OPTIMIZERS = ("MatMulAddFusion", "MatMul_BatchNormalization_Fusion", "GemmSumFusion")
+
+
+def load_float_model(job: Job) -> ModelProto:
+    """Every node of the result has a name."""
+    path = Path(job.keys.model)
+    model = load_model(path, weights=False)
+    if locations := external_locations(model):
+        if sum((path.parent / location).stat().st_size for location in locations) >= _MAX_MODEL_BYTES:
+            raise Failure(f"{path.name} has over 2 GiB of weights, which is more than 'quantize' takes")
+        model = load_model(path)
+    for node in all_nodes(model.graph):
+        node.name = node_label(node)
+        if is_quantized(node):
+            raise Failure(f"{path.name} is already quantized: its node {node.name!r} is a {node.op_type}")
+    return model
+
+
+def is_quantized(node: NodeProto) -> bool:
+    return node.op_type in QDQ_OPS | INTEGER_PRODUCTS | PACKED_PRODUCTS
+
+
+def prepare(model: ModelProto, job: Job) -> ModelProto:
+    """Upgrade and fold, where the model needs it. Each costs a copy of the weights."""
+    opset = next((it.version for it in model.opset_import if it.domain in ("", "ai.onnx")), _MIN_OPSET)
+    if opset < _MIN_OPSET:
+        model = _upgrade(model, opset, job)
+    model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
+
+    # A weight that is also listed as an input counts as variable, and is neither folded nor packed.
+    weights = {it.name for it in model.graph.initializer}
+    for listed in [it for it in model.graph.input if it.name in weights]:
+        model.graph.input.remove(listed)
+    return _fold(model, job) if _needs_folding(model.graph) else model
+
+
+def _upgrade(model: ModelProto, opset: int, job: Job) -> ModelProto:
+    from onnx import version_converter
+
+    job.stage(f"upgrading {job.model_name} to opset {_MIN_OPSET}")
+    try:
+        return version_converter.convert_version(model, _MIN_OPSET)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise Failure(
+            f"{job.model_name} cannot be upgraded from opset {opset} to {_MIN_OPSET}, "
+            f"which quantizing needs; export it again with a newer opset: {error}"
+        ) from None
+
+
+def _needs_folding(graph: GraphProto) -> bool:
+    """Whether a product's weights are computed, or a Conv's bias and scale lie in the next node."""
+    stored = {it.name for it in graph.initializer}
+    computed: set[str] = set()
+    from_conv: set[str] = set()
+    for node in graph.node:
+        constant = [name in stored or name in computed for name in node.input if name]
+        if node.op_type in (*PRODUCTS, "LSTM") and computed.intersection(node.input):
+            return True
+        affine = node.op_type in ("BatchNormalization", "Add", "Mul") and any(constant)
+        if affine and from_conv.intersection(node.input):
+            return True
+        if node.op_type == "Conv":
+            from_conv.update(node.output)
+        if all(constant):
+            computed.update(node.output)
+    return False
+
+
+def _fold(model: ModelProto, job: Job) -> ModelProto:
+    job.stage(f"folding the constants of {job.model_name}")
+    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+        folded = Path(folder, "folded.onnx")
+        open_session(
+            model.SerializeToString(),
+            RuntimeKeys(level="basic"),
+            name=job.model_name,
+            optimized=folded,
+            config={
+                "optimization.disable_specified_optimizers": ";".join(_UNWANTED_OPTIMIZERS),
+                "session.disable_prepacking": "1",
+            },
+        )
+        result = load_model(folded)
+    # onnxruntime declares every domain that it knows, and other tools refuse the ones that they do not.
+    del result.opset_import[:]
+    result.opset_import.extend(model.opset_import)
+    return result
