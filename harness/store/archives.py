@@ -36,7 +36,7 @@ _MAX_HEADER_BYTES = 4 << 20
 # zipfile inflates all that it reads of an LZMA member in one go, so that one is read in small steps.
 _ZIP_READ_SIZES = {zipfile.ZIP_STORED: CHUNK_BYTES, zipfile.ZIP_DEFLATED: CHUNK_BYTES, zipfile.ZIP_LZMA: 4096}
 
-_READER_ERRORS = (
+_READER_ERRORS: tuple[type[Exception], ...] = (
     tarfile.TarError,
     zipfile.BadZipFile,
     lzma.LZMAError,
