@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from harness.ctest.text import escape
+from harness.matrix.names import escape
 
 _SEPARATORS = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}
 _JOINS = {f"{kind}_{side}" for kind in _SEPARATORS for side in ("append", "prepend")}
@@ -32,7 +32,7 @@ def combine(assignments: Sequence[str], modifications: Sequence[str]) -> dict[st
             env[name] = initial[name]
         else:
             env.pop(name, None)
-    return env
+    return {escape(name): value for name, value in env.items()}
 
 
 def _inherited(name: str) -> str:

@@ -17,6 +17,9 @@ def to_python(pattern: str) -> str:
     """Raises ValueError, with the cause, for a pattern that CMake cannot compile."""
     tokens = _TOKEN.findall(pattern)
     _check(tokens)
+    # A search needs no leading `.*`, which makes Python's take quadratic time on a long log.
+    while tokens[:2] == [".", "*"] and tokens[2:]:
+        tokens = tokens[2:]
     parts = []
     for token, following in pairwise([*tokens, ""]):
         part = _translate(token)

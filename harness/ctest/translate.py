@@ -1,6 +1,7 @@
 """Each CTest property as the matrix key that means the same."""
 
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,9 @@ from pathlib import Path
 from harness.ctest import environment, regex
 from harness.ctest.build_tree import BuildTree
 from harness.ctest.listing import ListedTest, Warn, list_tests
-from harness.ctest.text import Settings, escape, map_text
+from harness.ctest.settings import Settings, map_text
+from harness.errors import HarnessError
+from harness.matrix.names import escape
 
 OUR_DEFAULT_TIMEOUT = 1500
 NEVER_MATCHES = "(?!)"
@@ -33,8 +36,8 @@ _CARRIED = {
     *("COST", "DEPENDS", "DISABLED", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION", "REQUIRED_FILES"),
     *("FIXTURES_CLEANUP", "FIXTURES_REQUIRED", "FIXTURES_SETUP", "TIMEOUT", "WORKING_DIRECTORY"),
 }
-# Where a test was defined, which CMake and its GoogleTest module note for IDEs.
-_BOOKKEEPING = {"_BACKTRACE_TRIPLES", "DEF_SOURCE_LINE"}
+# CMake's own notes, for IDEs, of where a test was defined and which targets it runs.
+_BOOKKEEPING = {"_BACKTRACE_TRIPLES", "_CMAKE_TEST_BUILD_DEPENDS", "DEF_SOURCE_LINE"}
 _CONSEQUENCES = {
     "ATTACHED_FILES": "it only serves CDash",
     "ATTACHED_FILES_ON_FAIL": "it only serves CDash",
@@ -52,6 +55,9 @@ _CONSEQUENCES = {
 
 def translate(tree: BuildTree, config: str | None, warn: Warn) -> dict[str, Settings]:
     """The tests of a build tree by name, in CTest's order."""
+    if config and tree.configurations and config.lower() not in map(str.lower, tree.configurations):
+        choices = ", ".join(tree.configurations)
+        raise HarnessError(f"{tree.test_folder}: no configuration {config!r}; it has {choices}")
     listed = list_tests(tree, config, warn)
     remarks: dict[str, list[str]] = defaultdict(list)
     named = _with_unique_names(listed, remarks)
@@ -80,12 +86,15 @@ def _with_unique_names(tests: Sequence[ListedTest], remarks: dict[str, list[str]
     own_names = {test.name for test in tests}
     named: dict[str, ListedTest] = {}
     for test in tests:
-        name, count = test.name, 1
+        printable = re.sub(r"[\x00-\x1f\x7f]", " ", test.name)
+        name, count = printable, 1
         while name in named or (count > 1 and name in own_names):
             count += 1
-            name = f"{test.name} #{count}"
+            name = f"{printable} #{count}"
         if count > 1:
             remarks["a name that several tests have is numbered"].append(name)
+        if printable != test.name:
+            remarks["control characters in a name become spaces"].append(name)
         named[name] = test
     return named
 

@@ -1,96 +1,122 @@
-"""A matrix as YAML that reads as if a person had typed it."""
+"""A matrix as YAML that reads as if a person had typed it.
+
+PyYAML's emitter would break patterns across lines and part a flag from its value.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import yaml
-
 _WIDTH = 110
-_NAME = re.compile(r"\$\$|\$\{(\w+)\}(?![\w.{])")
+_LONGEST_SIMPLE_KEY = 250
+_BRACED_NAME = re.compile(r"\$\$|\$\{(\w+)\}(?![\w.{])")
+_PLAIN_IN_BRACKETS = re.compile(r"(-*[\w$/]|\./)[\w$/.;=+-]*")
+_PLAIN = re.compile(r"[\w$/]([\w$/.;=+{}\[\]'()!-]|:(?=[\w$:/])| (?=[\w$'(!=]))*")
 _WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,8}")
-_TAG = "tag:yaml.org,2002:"
-_KEY_ORDER = (
-    *("extends", "when", "skip", "matrix", "command", "cwd", "env", "timeout", "labels"),
-    *("needs", "after", "cleans_up"),
+_NOT_TEXT = re.compile(
+    r"-?\d[\d_.:]*(e[-+]?\d+)?|-?0[xob]\w+|\d{4}-\d\d?-\d\d?\b.*|true|false|yes|no|on|off|null", re.IGNORECASE
 )
+_KEY_ORDER = ("extends", "when", "skip", "matrix", "command", "cwd", "env", "timeout", "labels")
 
 
 def render(document: Mapping[str, Any], header: Sequence[str], comments: Mapping[str, str] = {}) -> str:
     """`comments` go above the assets that they are keyed by."""
-    blocks = ["".join(f"# {line}\n" for line in header)] if header else []
-    scalars = {key: value for key, value in document.items() if isinstance(value, int)}
-    blocks.append(_dump(_mapping(scalars, inline=False)))
+    lines = [f"# {line}" for line in header]
     for section, content in document.items():
-        if not content or section in scalars:
-            continue
-        if section == "assets":
-            blocks.append(_assets(content, comments))
-        else:
-            blocks.append(
-                _dump(yaml.MappingNode(_TAG + "map", [(_text(section), _section(section, content))]))
-            )
-    return "\n".join(blocks)
-
-
-def _assets(assets: Mapping[str, Any], comments: Mapping[str, str]) -> str:
-    lines = ["assets:"]
-    for name, asset in assets.items():
-        if name in comments:
-            lines.append(f"  # {comments[name]}")
-        pair = (_text(name), _mapping(asset, inline=False))
-        lines += [f"  {line}" for line in _dump(yaml.MappingNode(_TAG + "map", [pair])).splitlines()]
+        if isinstance(content, int):
+            lines.append(f"{section}: {content}")
+        elif content:
+            lines += ["", f"{section}:", *_indented(_section(section, content, comments))]
     return "\n".join(lines) + "\n"
 
 
-def _section(section: str, content: Any) -> yaml.Node:
+def _section(section: str, content: Any, comments: Mapping[str, str]) -> Iterator[str]:
     if section == "overrides":
-        return yaml.SequenceNode(_TAG + "seq", [_mapping(entry, inline=False) for entry in content])
-    if section == "options":
-        pairs = [
-            (_text(name), _text(it) if isinstance(it, str) else _node(it)) for name, it in content.items()
-        ]
-        return yaml.MappingNode(_TAG + "map", pairs)
-    if section == "defaults":
-        return _settings(content)
-    return yaml.MappingNode(_TAG + "map", [(_text(name), _settings(it)) for name, it in content.items()])
+        for override in content:
+            yield from _bulleted(_block(override, 4))
+    elif section == "options":
+        # An option's type comes from how it looks, so text that looks like a number is quoted.
+        for name, value in content.items():
+            yield f"{name}: {_text(value) if isinstance(value, str) else _inline(value)}"
+    elif section == "defaults":
+        yield from _block(content, 2)
+    else:
+        for name, settings in content.items():
+            if section == "assets" and name in comments:
+                yield f"# {comments[name]}"
+            in_order = {key: settings[key] for key in _KEY_ORDER if key in settings} | settings
+            yield from [f"? {_text(name)}", ":"] if len(name) > _LONGEST_SIMPLE_KEY else [f"{_text(name)}:"]
+            yield from _indented(_block(in_order, 4))
 
 
-def _settings(settings: Mapping[str, Any]) -> yaml.Node:
-    keys = [key for key in _KEY_ORDER if key in settings]
-    return _mapping(dict.fromkeys(keys) | dict(settings), inline=False)
+def _block(mapping: Mapping[str, Any], depth: int) -> Iterator[str]:
+    for key, value in mapping.items():
+        start = f"{_text(key)}:"
+        has_rows = isinstance(value, list) and any(isinstance(item, dict) for item in value)
+        line = f"{start} {_inline(value, in_brackets=False)}"
+        if has_rows:
+            yield start
+            for row in value:
+                fits = depth + 4 + len(_inline(row)) <= _WIDTH
+                yield from _indented(_bulleted(iter([_inline(row)]) if fits else _block(row, depth + 4)))
+        elif isinstance(value, dict) and (depth + len(line) > _WIDTH or "[{" in line):
+            yield start
+            yield from _indented(_block(value, depth + 2))
+        elif isinstance(value, list) and depth + len(line) > _WIDTH:
+            yield from _wrapped(f"{start} [", value, _WIDTH - depth)
+        else:
+            yield line
 
 
-def _mapping(mapping: Mapping[str, Any], inline: bool) -> yaml.Node:
-    return yaml.MappingNode(
-        _TAG + "map", [(_text(key), _node(it)) for key, it in mapping.items()], flow_style=inline
-    )
+def _wrapped(start: str, items: Sequence[str], width: int) -> Iterator[str]:
+    groups: list[str] = []
+    for previous, item in zip(["", *items], items, strict=False):
+        if re.fullmatch(r"--?[\w-]+", previous) and not item.startswith("-"):
+            groups[-1] += f", {_inline(item)}"
+        else:
+            groups.append(_inline(item))
+    line = start + groups[0]
+    for group in groups[1:]:
+        if len(line) + len(group) + 3 > width:
+            yield f"{line},"
+            line = " " * len(start) + group
+        else:
+            line += f", {group}"
+    yield f"{line}]"
 
 
-def _node(value: Any) -> yaml.Node:
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _bulleted(lines: Iterator[str]) -> Iterator[str]:
+    yield f"- {next(lines)}"
+    yield from _indented(lines)
+
+
+def _inline(value: Any, in_brackets: bool = True) -> str:
+    if isinstance(value, str):
+        return value if _WHOLE_NUMBER.fullmatch(value) else _text(value, in_brackets)
     if isinstance(value, dict):
-        return _mapping(value, inline=len(str(value)) < _WIDTH - 25)
+        return "{" + ", ".join(f"{_text(key, True)}: {_inline(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        has_rows = any(isinstance(item, dict) for item in value)
-        return yaml.SequenceNode(_TAG + "seq", [_node(item) for item in value], flow_style=not has_rows)
-    if value is None:
-        return yaml.ScalarNode(_TAG + "null", "null")
-    if isinstance(value, bool):
-        return yaml.ScalarNode(_TAG + "bool", str(value).lower())
-    if isinstance(value, float) and not value.is_integer():
-        return yaml.ScalarNode(_TAG + "float", f"{value:f}".rstrip("0").removesuffix(".") or "0")
-    if not isinstance(value, str) or _WHOLE_NUMBER.fullmatch(value):
-        return yaml.ScalarNode(_TAG + "int", str(int(value)))
-    return _text(value)
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    if isinstance(value, float):
+        return f"{value:.9f}".rstrip("0").removesuffix(".")
+    return "null" if value is None else str(value).lower()
 
 
-def _text(text: str) -> yaml.Node:
-    text = _NAME.sub(lambda found: f"${found[1]}" if found[1] else found[0], text)
-    # Quoted, so that no version of YAML takes it for a number.
-    style = "'" if re.fullmatch(r"[-+]?[\d.][\d._]*([eE][-+]?\d+)?", text) else None
-    return yaml.ScalarNode(_TAG + "str", text, style='"' if "\n" in text else style)
+def _text(text: str, in_brackets: bool = False) -> str:
+    text = _BRACED_NAME.sub(lambda found: f"${found[1]}" if found[1] else found[0], text)
+    plain = _PLAIN_IN_BRACKETS if in_brackets else _PLAIN
+    if plain.fullmatch(text) and not _NOT_TEXT.fullmatch(text):
+        return text
+    if text.isprintable() and ("'" not in text or '"' in text or "\\" in text):
+        return "'" + text.replace("'", "''") + "'"
+    return '"' + "".join(map(_in_double_quotes, text)) + '"'
 
 
-def _dump(node: yaml.Node) -> str:
-    text: str = yaml.serialize(node, Dumper=yaml.CSafeDumper, width=_WIDTH - 20, allow_unicode=True)
-    return text
+def _in_double_quotes(character: str) -> str:
+    if character.isprintable() and character != "\\":
+        return r"\"" if character == '"' else character
+    return character.encode("unicode_escape").decode()
