@@ -41,7 +41,7 @@ _READER_ERRORS: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     lzma.LZMAError,
     zlib.error,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),
     zstandard.ZstdError,
     EOFError,
     OSError,

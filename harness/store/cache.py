@@ -120,3 +120,10 @@ def _code_digest() -> str:
     return key_digest(
         {file.relative_to(package).as_posix(): checksum_of(file) for file in package.rglob("*.py")}
     )
+
+
+def warm_up() -> None:
+    """Do once, in a process that is about to fork, what each child would otherwise do for itself."""
+    import filelock  # noqa: F401
+
+    _code_digest()

@@ -48,8 +48,8 @@ class Entry:
         return self.folder.with_suffix(".harness-lock")
 
     @property
-    def partial_file(self) -> Path:
-        """An unfinished download, kept so that a later run can resume it."""
+    def partial_folder(self) -> Path:
+        """Holds an unfinished download, so that a later run can resume it."""
         return self.folder.with_suffix(".harness-part")
 
     @property

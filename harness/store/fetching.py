@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,20 +63,19 @@ class Fetcher:
         entry = download_entry(self.cache, source)
 
         def fill(folder: Path) -> Checksums:
-            checksum = self._download(source, entry.partial_file, early)
-            entry.partial_file.rename(folder / source.file_name)
-            return {source.file_name: checksum}
+            assert source.checksum is not None
+            spool = self._download(source, entry.partial_folder, algorithm_of(source.checksum), early)
+            return _adopt(spool, source, folder)
 
         return self.cache.ensure(entry, fill, source.label, self.cancel) / source.file_name
 
     def unpack_download(self, source: Source, folder: Path) -> Checksums:
         early = _EarlyUnpacking(folder, self.cancel)
         archive = self.file(source, early)
-        return early.result() or self.unpack_file(source.label, archive, folder)
+        checksums = early.result()
+        return self.unpack_file(source.label, archive, folder) if checksums is None else checksums
 
     def unpack_file(self, label: str, archive: Path, folder: Path) -> Checksums:
-        remove(folder)
-        folder.mkdir()
         with self.progress.task("unpacking", label) as task:
             return unpack(GrowingFile(archive, complete=True), folder, task.update, self.cancel)
 
@@ -84,38 +84,30 @@ class Fetcher:
         scratch = download_entry(self.cache, source)
         with locked(scratch.lock_file, self.cancel):
             try:
-                checksum = self._download(source, scratch.partial_file, None, algorithm)
-
-                def adopt(folder: Path) -> Checksums:
-                    scratch.partial_file.rename(folder / source.file_name)
-                    return {source.file_name: checksum}
-
-                entry = download_entry(self.cache, dataclasses.replace(source, checksum=checksum))
-                self.cache.ensure(entry, adopt, source.label, self.cancel)
+                spool = self._download(source, scratch.partial_folder, algorithm, None)
+                entry = download_entry(self.cache, dataclasses.replace(source, checksum=spool.checksum))
+                self.cache.ensure(entry, functools.partial(_adopt, spool, source), source.label, self.cancel)
             finally:
-                remove(scratch.partial_file)
-        return checksum
+                remove(scratch.partial_folder)
+        return spool.checksum
 
-    def _download(
-        self, source: Source, partial: Path, early: _EarlyUnpacking | None, algorithm: str = "sha256"
-    ) -> str:
+    def _download(self, source: Source, folder: Path, algorithm: str, early: _EarlyUnpacking | None) -> Spool:
         source = self._within_reach(source)
+        folder.mkdir(exist_ok=True)
+        spool = Spool(folder / "received", algorithm, self.cancel)
         try:
-            spool = Spool(partial, algorithm_of(source.checksum or algorithm), self.cancel)
             with (
                 contextlib.closing(spool),
                 self.progress.task("fetching", source.label, f"from {urls.shown(source.mirrors[0])}") as task,
                 early.following(spool.growing) if early else contextlib.nullcontext(),
             ):
                 download(source, spool, task, self.cancel)
-        except OSError:
-            remove(partial)  # The disk is probably full, and others need it too.
+        except (OSError, SetupError) as error:
+            # What has come is kept for the next run, unless the disk is the trouble.
+            if isinstance(error, OSError) or not spool.size:
+                remove(folder)
             raise
-        except SetupError:
-            if not partial.stat().st_size:
-                remove(partial)
-            raise
-        return spool.checksum
+        return spool
 
     def _within_reach(self, source: Source) -> Source:
         if not self.offline:
@@ -127,3 +119,9 @@ class Fetcher:
                 "it is not in the cache, and this run is offline; run `harness fetch` while online"
             )
         return dataclasses.replace(source, mirrors=local)
+
+
+def _adopt(spool: Spool, source: Source, folder: Path) -> Checksums:
+    spool.path.rename(folder / source.file_name)
+    remove(spool.path.parent)
+    return {source.file_name: spool.checksum}

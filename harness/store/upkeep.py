@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,19 +41,13 @@ def _describe(entry: Entry) -> Item | None:
     manifest = entry.read_manifest()
     if entry.folder.is_symlink() or (manifest is None and not entry.lock_file.exists()):
         return None
-    parts = [path for path in (entry.folder, entry.partial_file, entry.drafts) if path.exists()]
+    parts = [path for path in (entry.folder, entry.partial_folder, entry.drafts) if path.is_dir()]
     if not parts:
         return None
     last_used = max(path.stat().st_mtime for path in parts)
-    size = sum(size for part in parts for size in _sizes(part))
+    files = (item for part in parts for _, item in walk(part) if item.is_file(follow_symlinks=False))
+    size = sum(file.stat().st_size for file in files)
     return Item(entry, manifest.label if manifest else "", size, last_used, entry.folder in parts)
-
-
-def _sizes(path: Path) -> Iterator[int]:
-    if path.is_file():
-        yield path.stat().st_size
-    else:
-        yield from (item.stat().st_size for _, item in walk(path) if item.is_file(follow_symlinks=False))
 
 
 def verify(entry: Entry) -> list[str]:
@@ -87,7 +80,7 @@ def prune(entry: Entry) -> bool:
                 hidden.replace(entry.manifest_file)
             return False
         entry.discard()
-        remove(entry.partial_file)
+        remove(entry.partial_folder)
         return True
     finally:
         lock.release()
