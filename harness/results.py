@@ -82,6 +82,7 @@ class TargetMetrics(Struct, kw_only=True):
     top5: float | None = None
     samples_per_second: float | None = None
     cached: bool = False
+    ties: int | None = None  # samples whose best score is shared; the lowest class wins, as in argmax
 
 
 class Difference(Struct, kw_only=True):

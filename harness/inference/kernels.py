@@ -46,6 +46,7 @@ FLOAT_PRODUCTS = frozenset(
 )
 # These hold quantized weights, which they may turn back into floats before multiplying.
 PACKED_PRODUCTS = frozenset({"MatMulNBits", "MatMulBnb4", "MatMulFpQ4"})
+PRODUCTS = INTEGER_PRODUCTS | FLOAT_PRODUCTS | PACKED_PRODUCTS
 
 _INT8_ACCURACY_LEVEL = 4
 _INT8_BLOCK_SIZES = range(16, 257)  # with any other, MatMulNBits unpacks its weights
@@ -63,17 +64,14 @@ class Kernels(Struct):
     fallbacks: list[str] = []  # products that have quantized weights, yet compute in float
     unquantized: list[str] = []  # products that have float weights
 
-    @property
-    def integer_products(self) -> int:
-        return sum(count for op, count in self.integer.items() if op in INTEGER_PRODUCTS | PACKED_PRODUCTS)
-
 
 def is_integer_kernel(node: NodeProto) -> bool:
     """Whether the node computes in integers. Converting to and from them does not count."""
     if node.op_type == "MatMulNBits":
         level, block = attribute(node, "accuracy_level"), attribute(node, "block_size")
         in_int8 = level is not None and level.i == _INT8_ACCURACY_LEVEL
-        return in_int8 and block is not None and block.i in _INT8_BLOCK_SIZES
+        is_reordered = any(node.input[4:5])
+        return in_int8 and not is_reordered and block is not None and block.i in _INT8_BLOCK_SIZES
     return node.op_type in INTEGER_PRODUCTS or node.op_type.startswith("QLinear")
 
 

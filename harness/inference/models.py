@@ -1,6 +1,7 @@
 """Model files: reading them, and the digests under which results about them are cached."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from harness.inference.proto import ModelProto, NodeProto, TensorProto, all_grap
 from harness.store.cache import Cache
 
 _LFS_POINTER = b"version https://git-lfs"
+_TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime chooses kernels
 
 
 def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
@@ -57,7 +59,8 @@ def runtime_fingerprint(cache: Cache) -> str:
     simd = np.show_config(mode="dicts")["SIMD Extensions"]
     cpu = [machine.arch(), machine.cpu_name(), *machine.cpu_flags(), repr(simd)]
     binaries = map(cache.digest, machine.runtime_binaries())
-    return _combine([cache.code_digest(), np.__version__, *cpu, *binaries])
+    tuning = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(_TUNING))
+    return _combine([cache.code_digest(), np.__version__, *cpu, *binaries, *tuning])
 
 
 def _combine(parts: Iterable[str]) -> str:

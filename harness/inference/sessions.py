@@ -24,7 +24,7 @@ _FATAL_ONLY = 4  # errors reach us as exceptions, so the log need not repeat the
 
 # onnxruntime's exceptions share no base class, and its Python layer raises the plain ones.
 _NATIVE_ERRORS = [it for it in vars(native).values() if isinstance(it, type) and issubclass(it, Exception)]
-_ERRORS = (RuntimeError, ValueError, TypeError, *_NATIVE_ERRORS)
+_ERRORS: tuple[type[Exception], ...] = (RuntimeError, ValueError, TypeError, *_NATIVE_ERRORS)
 _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:")
 _CPP_ORIGIN = re.compile(r"\S+\.(?:cc|cpp|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? (?=[^)]|$)")
 
@@ -44,12 +44,21 @@ class Session:
         self.inputs: list[Any] = raw.get_inputs()
         self.outputs: list[Any] = raw.get_outputs()
         self.output_names: list[str] = [output.name for output in self.outputs]
+        self._bound: dict[str, Any] = {}
+
+    def get_inputs(self) -> list[Any]:
+        return self.inputs
+
+    def bind(self, values: Mapping[str, Any]) -> None:
+        """Feed these inputs the same values on every run. They leave `inputs`."""
+        self._bound.update(values)
+        self.inputs = [it for it in self.inputs if it.name not in values]
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """The outputs by name: all of them in the model's order, unless some are asked for."""
         names = list(outputs or self.output_names)
         try:
-            return dict(zip(names, self.raw.run(names, feeds), strict=True))
+            return dict(zip(names, self.raw.run(names, {**self._bound, **feeds}), strict=True))
         except _ERRORS as error:
             raise Failure(f"onnxruntime cannot run {self.name}: {clean_message(error)}") from None
 

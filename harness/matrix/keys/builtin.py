@@ -1,9 +1,25 @@
 """The kinds that come with the package."""
 
 from harness.matrix.keys.command import CommandKeys, ScriptKeys
+from harness.matrix.keys.comparison import Quant2Keys, QuantKeys
+from harness.matrix.keys.dot import DotKeys
+from harness.matrix.keys.golden import GoldenKeys
+from harness.matrix.keys.graph import GraphKeys
+from harness.matrix.keys.parity import ParityKeys
+from harness.matrix.keys.save import SaveKeys
 from harness.matrix.kind import Kind
+
+_COMPARISON = ("harness.kinds.comparison", "harness.inference.datasets.npz", "filelock")
 
 BUILTIN_KINDS = [
     Kind("command", CommandKeys, None),
     Kind("script", ScriptKeys, None),
+    Kind("quant", QuantKeys, "harness.kinds.comparison:run", _COMPARISON),
+    Kind("quant2", Quant2Keys, "harness.kinds.comparison:run", _COMPARISON),
+    Kind("nlp", Quant2Keys, "harness.kinds.comparison:run", _COMPARISON),
+    Kind("save", SaveKeys, "harness.kinds.save:run", ("harness.kinds.save", "filelock")),
+    Kind("dot", DotKeys, "harness.kinds.dot:run", preload=("harness.kinds.dot",)),
+    Kind("golden", GoldenKeys, "harness.kinds.golden:run", preload=("harness.kinds.golden",)),
+    Kind("parity", ParityKeys, "harness.kinds.parity:run", preload=("harness.kinds.parity",)),
+    Kind("graph", GraphKeys, "harness.kinds.graph:run", preload=("harness.kinds.graph",)),
 ]

@@ -36,6 +36,10 @@ class ProviderKeys(Keys, frozen=True, kw_only=True):
 class RuntimeKeys(ProviderKeys, frozen=True, kw_only=True):
     level: Annotated[Level, doc("onnxruntime's graph optimization level.")] = "all"
 
+    def runtime(self) -> "RuntimeKeys":
+        """These keys alone, without those of a subclass."""
+        return RuntimeKeys(**{name: getattr(self, name) for name in RuntimeKeys.__struct_fields__})
+
 
 def _option_problem(name: str, value: str) -> str | None:
     if own_key := _OWN_KEYS.get(name.removeprefix("session.")):

@@ -1,0 +1,64 @@
+"""What a reader should know about a comparison's numbers. No remark changes the verdict."""
+
+from collections.abc import Iterator
+
+from harness.inference.comparison.gates import spare_samples
+from harness.inference.comparison.metrics import Comparison
+from harness.inference.comparison.statistics import samples_needed
+from harness.inference.datasets import Samples, one_class_note
+from harness.matrix.keys.comparison import DEFAULT_MIN_ACCURACY, DEFAULT_THRESHOLD, Int8Keys, Quant2Keys
+
+
+def subset_remarks(keys: Int8Keys, samples: Samples) -> Iterator[str]:
+    asked, count = keys.batch_size * keys.batch_num, keys.sample_count(len(samples))
+    if asked > count:
+        yield f"batch_num asks for {asked} samples, but the dataset has {count}; each counts once"
+    if note := one_class_note(samples, range(count), "the subset"):
+        yield note
+
+
+def result_remarks(comparison: Comparison) -> Iterator[str]:
+    keys = comparison.keys
+    own_fp32_threshold = isinstance(keys, Quant2Keys) and keys.fp32_diff_threshold is not None
+    if comparison.work.labels is None:
+        has_own = keys.acc_diff_threshold != DEFAULT_THRESHOLD or keys.min_accuracy != DEFAULT_MIN_ACCURACY
+        if has_own or own_fp32_threshold:
+            yield "the dataset has no labels, so the thresholds on accuracy do not apply"
+        return
+    if (
+        own_fp32_threshold
+        and "quant" not in comparison.targets
+        and keys.acc_diff_threshold != DEFAULT_THRESHOLD
+    ):
+        yield "acc_diff_threshold does not apply: the model has no simulated form, so only fp32 is compared"
+    yield from _too_few_samples(comparison)
+    yield from _lucky_ties(comparison)
+
+
+def _too_few_samples(comparison: Comparison) -> Iterator[str]:
+    count = comparison.work.count
+    for reference, difference in comparison.differences.items():
+        if difference.interval is None or not difference.allowed or spare_samples(comparison, reference) < 0:
+            continue
+        low, high = difference.interval
+        if (high - low) / 2 > difference.allowed and high > difference.allowed:
+            needed = samples_needed(difference.lost or 0, difference.gained or 0, count, difference.allowed)
+            yield (
+                f"{count} samples are too few to see a loss of {100 * difference.allowed:.2f} points: "
+                f"against {reference} it may be as much as {100 * high:.2f} (95% interval); "
+                f"about {needed} samples would do"
+            )
+            return
+
+
+def _lucky_ties(comparison: Comparison) -> Iterator[str]:
+    won_by_tie = comparison.is_right("int8") & comparison.int8.records["tied"]
+    for reference in comparison.references:
+        is_clear = comparison.is_right(reference) & ~comparison.targets[reference].records["tied"]
+        lucky = int((won_by_tie & is_clear).sum())
+        if 0 <= spare_samples(comparison, reference) < lucky:
+            yield (
+                f"the pass against {reference} rests on ties: on {lucky} samples int8 gives the label and "
+                "another class the same score, and argmax takes the lower class"
+            )
+            return

@@ -1,0 +1,58 @@
+"""Whether uint8 by int8 products overflow on this CPU, and whether that is what went wrong.
+
+Without VNNI, x86 adds pairs of such products in 16 bits. onnxruntime has a slower mode that cannot
+overflow, and that changes nothing on other CPUs, so running the model both ways settles the question.
+"""
+
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from harness.inference.comparison.outputs import Workload, matching_output
+from harness.inference.comparison.references import Reference
+from harness.inference.datasets import batches, model_inputs
+from harness.inference.datasets.inputs import Array
+from harness.inference.sessions import Session, open_session
+from harness.matrix.keys.runtime import CPU, RuntimeKeys
+
+_EXACT_MODE = "session.x64quantprecision"
+_LIKELY_SHARE = 0.5
+
+
+def saturation(
+    file: Path,
+    runtime: RuntimeKeys,
+    reference: Reference,
+    work: Workload,
+    indices: list[int],
+    stop: threading.Event,
+) -> Iterator[str]:
+    if runtime.provider != CPU:
+        return
+
+    def outputs(session: Session) -> Array:
+        name = matching_output(session, work)
+        each = batches(work.samples, indices, model_inputs(session), 1)
+        rows = [session.run(batch.feed, [name])[name][: batch.rows].ravel() for batch in each]
+        return np.concatenate(rows).astype(np.float64)
+
+    as_run = outputs(open_session(file, runtime, threads=work.threads))
+    exact = outputs(open_session(file, runtime, threads=work.threads, config={_EXACT_MODE: "1"}))
+    if np.array_equal(as_run, exact) or stop.is_set():
+        return
+    expected = outputs(reference.open(work))
+    error, error_when_exact = np.square(as_run - expected).sum(), np.square(exact - expected).sum()
+    share = max(0.0, 1 - error_when_exact / error) if error else 0.0
+    if share >= _LIKELY_SHARE:
+        yield (
+            "likely cause: saturation. This CPU has no VNNI, so uint8 by int8 products overflow 16 bits; "
+            f"that makes {share:.0%} of the error against {reference.target}"
+        )
+        yield f"  quantize with reduce_range: true, or run with session_options: {{{_EXACT_MODE}: 1}}"
+    else:
+        yield (
+            f"saturation (this CPU has no VNNI) makes only {share:.0%} of the error against "
+            f"{reference.target}; reduce_range would end it"
+        )

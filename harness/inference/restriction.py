@@ -1,0 +1,97 @@
+"""`ops_to_quantize` on a model that is already QDQ: the other op types are kept from becoming int8.
+
+Their weights are dequantized for good. The Q and DQ nodes around them stay, because a quantizer drops a
+Relu or a Clip whose work the next Q does, so the model still computes what its simulation does.
+"""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.errors import Failure
+from harness.inference.constants import ELEMENT_TYPES, Constants, prune
+from harness.inference.kernels import PACKED_PRODUCTS, QDQ_OPS, is_integer_kernel
+from harness.inference.models import load_model, model_digest
+from harness.inference.op_names import select_op_types
+from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_graphs, all_nodes, subgraphs
+from harness.store.cache import Cache
+
+
+def restricted_model(file: Path, ops: Sequence[str], cache: Cache) -> Path:
+    """A file, of the same name, in which only `ops` can become int8. With no `ops`, the file itself."""
+    if not ops:
+        return file
+
+    def build(folder: Path) -> None:
+        model = load_model(file)
+        _Restriction(model, file, ops).apply(model.graph)
+        (folder / file.name).write_bytes(model.SerializeToString())
+
+    key = [cache.code_digest(), model_digest(file, cache), file.name, list(ops)]
+    return cache.computed("restricted", key, build, f"{file.name}: {', '.join(ops)}") / file.name
+
+
+class _Restriction:
+    def __init__(self, model: ModelProto, file: Path, ops: Sequence[str]) -> None:
+        nodes = list(all_nodes(model.graph))
+        if any(is_integer_kernel(node) or node.op_type in PACKED_PRODUCTS for node in nodes):
+            raise Failure(
+                f"ops_to_quantize needs a QDQ model, but {file.name} is stored with its integer kernels; "
+                "give ops_to_quantize to `quantize` instead"
+            )
+        if model.functions:
+            raise Failure(
+                f"ops_to_quantize cannot reach into the local functions of {file.name}; inline them"
+            )
+        self._model = model
+        self._file = file
+        self._int8_ops = select_op_types(ops, {node.op_type for node in nodes} - QDQ_OPS) | QDQ_OPS
+        self._dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+        self._taken = {name for node in nodes for name in node.output}
+        self._taken.update(it.name for graph in all_graphs(model.graph) for it in graph.initializer)
+
+    def apply(self, graph: GraphProto, outer: Constants | None = None) -> None:
+        constants = Constants(graph, outer)
+        for body in (body for node in graph.node for body in subgraphs(node)):
+            self.apply(body, constants)
+        in_float = [node for node in graph.node if self._stays_in_float(node, constants)]
+        replacements = self._store_float_weights(graph, in_float, constants)
+        nodes = []
+        for node in graph.node:
+            if self._stays_in_float(node, constants):
+                for position, name in enumerate(node.input):
+                    if name not in replacements and name in self._dequantized:
+                        replacements[name] = self._new_name(name)
+                        nodes.append(_barrier(name, replacements[name]))
+                    node.input[position] = replacements.get(name, name)
+            nodes.append(node)
+        rebuilt = GraphProto(node=nodes)
+        del graph.node[:]
+        graph.node.extend(rebuilt.node)
+        prune(graph)
+
+    def _stays_in_float(self, node: NodeProto, constants: Constants) -> bool:
+        return node.op_type not in self._int8_ops and not any(name in constants for name in node.output)
+
+    def _store_float_weights(
+        self, graph: GraphProto, readers: list[NodeProto], constants: Constants
+    ) -> dict[str, str]:
+        names = sorted({name for node in readers for name in node.input if name in constants.dequantized})
+        stored = {name: self._new_name(name) for name in names}
+        for name, values in constants.evaluate(names, self._model, self._file).items():
+            element_type = ELEMENT_TYPES[values.dtype.name]
+            graph.initializer.add(
+                name=stored[name], data_type=element_type, dims=values.shape, raw_data=values.tobytes()
+            )
+        return stored
+
+    def _new_name(self, name: str) -> str:
+        candidates = (f"{name}/float{number or ''}" for number in itertools.count())
+        new = next(candidate for candidate in candidates if candidate not in self._taken)
+        self._taken.add(new)
+        return new
+
+
+def _barrier(source: str, result: str) -> NodeProto:
+    """A copy that hides a DQ from the optimizer, which would remove an Identity."""
+    return NodeProto(op_type="Sum", name=result, input=[source], output=[result])

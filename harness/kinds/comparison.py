@@ -1,0 +1,211 @@
+"""`quant`, `quant2` and `nlp`: a model on integer kernels against its float references."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from harness.errors import Failure
+from harness.inference import proof as proofs
+from harness.inference.comparison import gates, remarks, wording
+from harness.inference.comparison.metrics import Comparison
+from harness.inference.comparison.outputs import Workload, choose_output
+from harness.inference.comparison.predictions import Predictions, predict
+from harness.inference.comparison.references import CachedReference, Reference
+from harness.inference.datasets import Samples, dataset_digest, model_inputs, open_dataset
+from harness.inference.diagnosis import Experiment, evidence, run_experiments
+from harness.inference.diagnosis.fallbacks import fallback_causes
+from harness.inference.diagnosis.layers import noisy_layers
+from harness.inference.diagnosis.saturation import saturation
+from harness.inference.models import model_digest, runtime_fingerprint
+from harness.inference.restriction import restricted_model
+from harness.inference.sessions import Session
+from harness.kinds.context import Context
+from harness.machine import usable_cores
+from harness.matrix.keys.comparison import Quant2Keys, QuantKeys, Target
+from harness.matrix.keys.runtime import CPU
+from harness.results import ComparisonMetrics, TargetMetrics
+
+_SAMPLES_DIAGNOSED = 8
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """The model under test."""
+
+    file: Path
+    session: Session
+    proof: proofs.Proof
+
+
+def run(keys: QuantKeys, context: Context) -> None:
+    context.stage("opening the dataset")
+    samples = open_dataset(keys.dataset)
+    fingerprint = runtime_fingerprint(context.cache)
+
+    context.stage("loading int8")
+    subject = _open_subject(keys, context, fingerprint)
+    _publish(context, subject.proof, None)
+    int8_problems = _int8_problems(keys, subject.proof, context)
+    references = _references(keys, subject.proof)
+    targets: list[Target] = [*(reference.target for reference in references), "int8"]
+    gates.require_gates_apply(keys, targets, samples.source, has_labels=samples.labels is not None)
+    work = _workload(keys, samples, subject.session, context)
+    context.notes.extend(remarks.subset_remarks(keys, samples))
+
+    with tempfile.TemporaryDirectory(dir=context.out) as scratch:
+        predictions = _predict_all(keys, subject, references, work, context, fingerprint, Path(scratch))
+        context.stage("comparing")
+        comparison = Comparison(keys, work, {target: predictions[target] for target in targets})
+    _publish(context, subject.proof, comparison)
+    context.notes.extend(remarks.result_remarks(comparison))
+
+    wrong_outputs = gates.output_problems(comparison, samples_differ=lambda: _samples_differ(work, subject))
+    problems = [*wrong_outputs, *int8_problems, *gates.speed_problems(comparison)]
+    if not problems:
+        return
+    table = wording.table(comparison.scores)
+    float_nodes = list(evidence.float_nodes(subject.proof.kernels))
+    context.record_failure(wording.message(problems, table, float_nodes))
+
+    context.stage("diagnosing the failure")
+    experiments = _output_experiments(comparison, subject, references) if wrong_outputs else []
+    experiments.append(lambda _: fallback_causes(subject.file, subject.proof.fallbacks))
+    raise Failure(wording.message(problems, table, run_experiments(experiments), float_nodes))
+
+
+def _open_subject(keys: QuantKeys, context: Context, fingerprint: str) -> _Subject:
+    cache = context.cache
+    file = restricted_model(Path(keys.quant_model), keys.ops_to_quantize, cache)
+    key = [fingerprint, model_digest(file, cache)]
+    session, proof = proofs.open_proven(
+        file, keys.runtime(), threads=context.threads, cache=cache, key=key, scratch=context.out
+    )
+    return _Subject(file, session, proof)
+
+
+def _int8_problems(keys: QuantKeys, proof: proofs.Proof, context: Context) -> list[str]:
+    """Raises where there is no int8 to measure, and returns the problems that leave some."""
+    problem = proofs.no_int8_problem(proof, keys)
+    # Another provider leaves no choice but to waive the proof, so a float file must still not pass there.
+    is_waived = not keys.verify_int8 and (proof.stored.is_quantized or keys.provider == CPU)
+    if problem and not is_waived:
+        raise Failure(problem)
+    fallbacks = proofs.fallback_problems(proof, keys)
+    if is_waived and (problem or fallbacks):
+        context.note("verify_int8 is false: nothing proves that int8 ran on integer kernels")
+    return [*proofs.provider_problems(proof, keys), *([] if is_waived else fallbacks)]
+
+
+def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
+    references = []
+    if isinstance(keys, Quant2Keys):
+        references.append(Reference("fp32", Path(keys.fp32_model), keys.runtime()))
+    # Integer kernels that are stored in the file run at every level, so they cannot be simulated.
+    if not proof.stored.integer:
+        references.append(Reference("quant", Path(keys.quant_model)))
+    if not references:
+        raise Failure(
+            f"{Path(keys.quant_model).name} is stored with its integer kernels, so it has no simulated form "
+            "to compare with; use kind: quant2, with an fp32_model"
+        )
+    return references
+
+
+def _workload(keys: QuantKeys, samples: Samples, session: Session, context: Context) -> Workload:
+    has_labels = samples.labels is not None
+    return Workload(
+        samples=samples,
+        count=keys.sample_count(len(samples)),
+        batch_size=keys.batch_size,
+        threads=min(context.threads, usable_cores()),
+        output=choose_output(session, keys.output, has_labels=has_labels),
+        is_only_output=len(session.outputs) == 1,
+        checks_all_outputs=keys.output is None,
+        keeps_values=keys.min_cosine is not None or not has_labels,
+    )
+
+
+def _predict_all(
+    keys: QuantKeys,
+    subject: _Subject,
+    references: list[Reference],
+    work: Workload,
+    context: Context,
+    fingerprint: str,
+    scratch: Path,
+) -> dict[Target, Predictions]:
+    """Shared references come first, as other tests may need them; those that one is computing come last."""
+    cache = context.cache
+    data = dataset_digest(keys.dataset, cache)
+
+    def run_now(target: Target, open_model: Callable[[Workload], Session]) -> Predictions:
+        (scratch / target).mkdir()
+        return predict(open_model(work), work, target, scratch / target)
+
+    shared: dict[Target, CachedReference] = {}
+    pending: dict[Target, Callable[[], Predictions]] = {}
+    for reference in references:
+        contents = [fingerprint, data, model_digest(reference.file, cache)]
+        is_timed = keys.min_speedup is not None and reference is references[0]
+        if reference.is_cacheable and not is_timed:
+            shared[reference.target] = CachedReference(reference, work, cache, contents)
+            pending[reference.target] = shared[reference.target].predictions
+        else:
+            pending[reference.target] = functools.partial(run_now, reference.target, reference.open)
+    pending["int8"] = functools.partial(run_now, "int8", lambda _: subject.session)
+
+    predictions = {}
+    while pending:
+        free = (
+            target for target in pending if target not in shared or not shared[target].is_being_computed()
+        )
+        target = next(free, None)
+        context.stage(f"running {target}" if target else "waiting for a reference that another test computes")
+        target = target or next(iter(pending))
+        predictions[target] = pending.pop(target)()
+    return predictions
+
+
+def _samples_differ(work: Workload, subject: _Subject) -> bool:
+    """Whether a sound model would give them different outputs."""
+    if work.labels is not None:
+        return bool((work.labels != work.labels[0]).any())
+    inputs = model_inputs(subject.session)
+    first = work.samples.batch([0], inputs)
+    others = (work.samples.batch([index], inputs) for index in range(1, work.count))
+    return any(not np.array_equal(first[name], other[name]) for other in others for name in first)
+
+
+def _publish(context: Context, proof: proofs.Proof, comparison: Comparison | None) -> None:
+    scores = comparison.scores if comparison else {}
+    metrics = ComparisonMetrics(
+        fp32=scores.get("fp32"),
+        quant=scores.get("quant"),
+        int8=scores.get("int8", TargetMetrics(samples=0)),
+        against={str(target): it for target, it in comparison.differences.items()} if comparison else {},
+        integer_kernels=proof.kernels.integer if proof.kernels else {},
+        float_kernels=proof.fallbacks,
+    )
+    context.metrics.update(msgspec.to_builtins(metrics))
+
+
+def _output_experiments(
+    comparison: Comparison, subject: _Subject, references: list[Reference]
+) -> list[Experiment]:
+    experiments: list[Experiment] = [lambda _: evidence.causes(comparison)]
+    if not evidence.blames_data(comparison):
+        work, runtime = comparison.work, comparison.keys.runtime()
+        indices = evidence.suspects(comparison, _SAMPLES_DIAGNOSED)
+        by_target = {reference.target: reference for reference in references}
+        worst = by_target[evidence.worst_reference(comparison)]
+        float_file = by_target["fp32"].file if "fp32" in by_target else None
+        experiments += [
+            functools.partial(saturation, subject.file, runtime, worst, work, indices),
+            functools.partial(noisy_layers, subject.file, float_file, runtime, work, indices),
+        ]
+    return [lambda _: evidence.flips(comparison), *experiments]

@@ -1,0 +1,104 @@
+"""`save`: write the model as it runs in int8, and prove the file that was written."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.errors import Failure
+from harness.inference import proof as proofs
+from harness.inference.comparison.outputs import non_finite
+from harness.inference.comparison.remarks import subset_remarks
+from harness.inference.comparison.wording import message
+from harness.inference.datasets import ModelInput, batches, model_inputs, open_dataset
+from harness.inference.datasets.inputs import Array
+from harness.inference.diagnosis.evidence import float_nodes
+from harness.inference.models import external_locations, load_model
+from harness.inference.restriction import restricted_model
+from harness.inference.sessions import Session, open_session
+from harness.kinds.context import Context
+from harness.matrix.keys.save import SaveKeys
+
+MODEL_FILE = "model.onnx"
+
+_RANDOM_BATCHES = 2
+_FREE_LENGTH = 64  # of an axis that the model leaves free: enough for a ResNet's strides, few for a BERT
+
+
+def run(keys: SaveKeys, context: Context) -> None:
+    context.stage("writing the int8 model")
+    saved = context.out / MODEL_FILE
+    original = _write(keys, context, saved)
+    context.stage("loading the saved model")
+    reloaded = open_session(saved, keys.runtime(), threads=context.threads, name=f"the saved {MODEL_FILE}")
+    if reloaded.output_names != original.output_names:
+        raise Failure(f"the saved model has the outputs {reloaded.output_names}, not {original.output_names}")
+
+    context.stage("comparing outputs")
+    for feed, rows, where in _feeds(keys, original, context):
+        before, after = original.run(feed), reloaded.run(feed)
+        for name in before:
+            if found := non_finite(before[name]):
+                raise Failure(f"the output {name!r} of int8 holds {found[0]} for {where}")
+            if difference := _difference(before[name], after[name]):
+                raise Failure(f"the saved model gives another output {name!r} for {where}: {difference}")
+        context.metrics["samples"] += rows
+
+
+def _write(keys: SaveKeys, context: Context, saved: Path) -> Session:
+    """Save the model, check the kernels in the file, and return the session that wrote it."""
+    file = restricted_model(Path(keys.quant_model), keys.ops_to_quantize, context.cache)
+    stored = load_model(file, weights=False)
+    # Otherwise the new file would point at weights that lie beside the old one.
+    config = {proofs.WEIGHTS_FILE_ENTRY: f"{MODEL_FILE}.data"} if external_locations(stored) else {}
+    session = open_session(file, keys.runtime(), threads=context.threads, optimized=saved, config=config)
+    proof = proofs.read_proof(stored, load_model(saved, weights=False), session, keys)
+    context.metrics.update(
+        samples=0, bytes=sum(it.stat().st_size for it in context.out.glob(f"{MODEL_FILE}*"))
+    )
+    if proof.kernels:
+        context.metrics.update(integer_kernels=proof.kernels.integer, float_kernels=proof.kernels.fallbacks)
+    if problem := proofs.no_int8_problem(proof, keys):
+        raise Failure(problem)
+    if problems := [*proofs.provider_problems(proof, keys), *proofs.fallback_problems(proof, keys)]:
+        raise Failure(message(problems, list(float_nodes(proof.kernels))))
+    return session
+
+
+def _feeds(keys: SaveKeys, session: Session, context: Context) -> Iterator[tuple[dict[str, Array], int, str]]:
+    """Each feed, the number of samples in it, and what to call it."""
+    inputs = model_inputs(session)
+    if keys.dataset is None:
+        generator = np.random.default_rng(0)
+        for _ in range(keys.batch_num or _RANDOM_BATCHES):
+            feed = {it.name: _random(it, keys.batch_size, generator) for it in inputs}
+            rows = max((len(array) for array in feed.values() if array.ndim), default=1)
+            yield feed, rows, "random inputs (give a 'dataset' for real ones)"
+        return
+    samples = open_dataset(keys.dataset)
+    context.notes.extend(subset_remarks(keys, samples))
+    for batch in batches(samples, range(keys.sample_count(len(samples))), inputs, keys.batch_size):
+        yield batch.feed, batch.rows, f"the batch from sample {batch.indices[0]}"
+
+
+def _random(target: ModelInput, rows: int, generator: np.random.Generator) -> Array:
+    shape = [size or (_FREE_LENGTH if axis else rows) for axis, size in enumerate(target.shape)]
+    if target.dtype.kind == "f":
+        return np.asarray(generator.standard_normal(shape)).astype(target.dtype)
+    if target.dtype.kind == "O":
+        raise Failure(f"the input {target} takes text, which cannot be made up: give a 'dataset'")
+    # Wide integers are tokens, segments or masks, for all of which 0 and 1 are valid.
+    low, high = (1, 1) if "mask" in target.name.lower() else (0, 127 if target.dtype.itemsize == 1 else 1)
+    return np.asarray(generator.integers(low, high, shape, endpoint=True)).astype(target.dtype)
+
+
+def _difference(before: Any, after: Any) -> str | None:
+    if not isinstance(before, np.ndarray):  # a sequence or a map
+        pairs = zip(before, after, strict=False)
+        is_same = len(before) == len(after) and all(np.array_equal(*pair) for pair in pairs)
+        return None if is_same else "its items differ"
+    if before.shape != after.shape:
+        return f"its shape is {list(after.shape)}, not {list(before.shape)}"
+    differing = int(np.sum(before != after))
+    return f"{differing} of {before.size} values differ" if differing else None

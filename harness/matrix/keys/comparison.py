@@ -1,0 +1,70 @@
+"""The keys of `quant`, `quant2` and `nlp` tests."""
+
+from typing import Annotated, Literal
+
+from harness.matrix.fields import Fraction, KeyProblem, ModelPath, doc
+from harness.matrix.keys.datasets import Dataset
+from harness.matrix.keys.runtime import RuntimeKeys
+
+Target = Literal["fp32", "quant", "int8"]
+
+DEFAULT_THRESHOLD = 0.01
+DEFAULT_MIN_ACCURACY = 0.5
+
+
+class Int8Keys(RuntimeKeys, frozen=True, kw_only=True):
+    """What every test of a quantized model has."""
+
+    quant_model: Annotated[ModelPath, doc("The quantized model.")]
+    batch_size: Annotated[int, doc("Samples in a batch.", ge=1)] = 1
+    batch_num: Annotated[int, doc("Use the first batch_size * batch_num samples; 0 is all.", ge=0)] = 0
+    ops_to_quantize: Annotated[
+        list[str], doc("Of a QDQ model, only these op types become int8. ONNX's names or Paddle's.")
+    ] = []
+    max_float_kernels: Annotated[
+        int, doc("How many Conv, Gemm and MatMul nodes with quantized weights may run in float.", ge=0)
+    ] = 0
+
+    def sample_count(self, available: int) -> int:
+        return min(available, self.batch_size * self.batch_num or available)
+
+
+class QuantKeys(Int8Keys, frozen=True, kw_only=True):
+    dataset: Annotated[Dataset, doc("The samples, with or without labels.")]
+    skip_batch_num: Annotated[int, doc("Leave the first batches out of the timing only.", ge=0)] = 0
+    acc_diff_threshold: Annotated[
+        Fraction, doc("The top-1 that int8 may lose, as an absolute fraction: 0.01 is one point.")
+    ] = DEFAULT_THRESHOLD
+    min_accuracy: Annotated[Fraction, doc("Every target's top-1 must be above this.")] = DEFAULT_MIN_ACCURACY
+    expect_accuracy: Annotated[
+        Fraction | dict[Target, Fraction] | None,
+        doc("The known top-1 of the float model, to the nearest sample; or one for each target named."),
+    ] = None
+    accuracy_tolerance: Annotated[Fraction, doc("How much further from expect_accuracy top-1 may lie.")] = 0.0
+    min_agreement: Annotated[
+        Fraction | None, doc("The share of samples on which int8 must predict as each reference does.")
+    ] = None
+    min_cosine: Annotated[
+        Fraction | None, doc("The least cosine between a sample's outputs in int8 and in each reference.")
+    ] = None
+    min_speedup: Annotated[
+        float | None, doc("How many times as fast as fp32 (else the simulated model) int8 must be.")
+    ] = None
+    output: Annotated[str | None, doc("The output to compare, where the model has several.")] = None
+    verify_int8: Annotated[
+        bool, doc("Prove that integer kernels run. Say false for a provider that compiles the graph.")
+    ] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.expect_accuracy == {}:
+            raise KeyProblem("expect_accuracy", "'expect_accuracy' names no target, so it checks nothing")
+        if self.min_speedup is not None and not self.min_speedup > 0:
+            raise KeyProblem("min_speedup", "'min_speedup' is a ratio above 0, such as 1.5")
+
+
+class Quant2Keys(QuantKeys, frozen=True, kw_only=True):
+    fp32_model: Annotated[ModelPath, doc("The float model.")]
+    fp32_diff_threshold: Annotated[
+        Fraction | None, doc("The top-1 that int8 may lose against fp32. Default: acc_diff_threshold.")
+    ] = None
