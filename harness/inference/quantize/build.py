@@ -23,7 +23,7 @@ def quantize(job: Job) -> ModelProto:
     job.stage(f"quantizing {job.model_name}")
     from harness.inference.quantize import methods  # a second of imports, which a mistake above is spared
 
-    logging.disable(logging.INFO)  # a line for each node
+    logging.getLogger().addFilter(_is_worth_logging)
     try:
         match keys.method:
             case "static":
@@ -34,11 +34,14 @@ def quantize(job: Job) -> ModelProto:
                 model = methods.weights_only(model, nodes, keys)
     except (ValueError, RuntimeError, TypeError, AssertionError) as error:
         raise Failure(f"onnxruntime cannot quantize {job.model_name}: {error}") from None
-    finally:
-        logging.disable(logging.NOTSET)
     if not any(map(is_quantized, all_nodes(model.graph))):
         raise _nothing_quantized(job)
     return model
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    # The quantizer warns of every weight that it finds already quantized.
+    return "_DequantizeLinear_Output. Skip to quantize" not in record.getMessage()
 
 
 def _nothing_quantized(job: Job) -> Failure:

@@ -16,6 +16,7 @@ from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from harness.inference.proto import ModelProto, NodeProto, TensorProto, all_nodes
 from harness.inference.quantize.calibration import Ranges
+from harness.inference.quantize.channels import quantize_channels
 from harness.matrix.keys.models import Quantize
 
 _TYPES = {"int8": quantization.QuantType.QInt8, "uint8": quantization.QuantType.QUInt8}
@@ -29,13 +30,16 @@ def static(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges
     typed = {it.name for it in (*model.graph.input, *model.graph.value_info, *model.graph.output)}
     for name in sorted(ranges.keys() - typed):  # ONNX cannot infer past onnxruntime's own ops
         model.graph.value_info.append(onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    if keys.per_channel and keys.weight_type == "int8":
+        quantize_channels(model.graph, nodes, ranges, limit=64 if keys.reduces_range else 127)
     extremes = {name: (np.float32(low), np.float32(high)) for name, (low, high) in ranges.items()}
     quantizer = quantization.QDQQuantizer(
         model,
         activation_qType=_TYPES[keys.activation_type or "uint8"],
         tensors_range=quantization.TensorsData(quantization.CalibrationMethod.MinMax, extremes),
-        # These have integer kernels that give floats, which spares logits and attention a rounding.
-        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]},
+        # QGemm can give floats, and logits rounded to 8 bits tie. A MatMul with a float output,
+        # though, is fused with its bias into a float Gemm.
+        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
         **_shared_arguments(nodes, keys),
     )
     result: ModelProto = quantizer.quantize_model()
@@ -85,7 +89,7 @@ def weights_only(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) 
 def _shared_arguments(nodes: Sequence[NodeProto], keys: Quantize) -> dict[str, Any]:
     return {
         "per_channel": bool(keys.per_channel),
-        "reduce_range": bool(keys.reduce_range),
+        "reduce_range": keys.reduces_range,
         "weight_qType": _TYPES[keys.weight_type],
         "nodes_to_quantize": [node.name for node in nodes],
         "nodes_to_exclude": [],

@@ -43,7 +43,8 @@ class Quantize(Keys, frozen=True, kw_only=True):
     ] = None
     per_channel: Annotated[bool | None, doc("A weight scale for each output channel. Default: false.")] = None
     reduce_range: Annotated[
-        bool | None, doc("Keep weights to 7 bits, which cannot saturate on x86 without VNNI.")
+        bool | None,
+        doc("Keep weights to 7 bits, so x86 without VNNI cannot saturate. Default: for per-channel int8."),
     ] = None
     activation_type: Annotated[IntegerType | None, doc("Default: uint8.")] = None
     weight_type: Annotated[
@@ -56,6 +57,12 @@ class Quantize(Keys, frozen=True, kw_only=True):
         list[str], doc("Only these op types, by ONNX's names or Paddle's; a list, or joined by commas.")
     ] = []
     nodes_to_skip: Annotated[list[str], doc("The names of nodes that stay in float.")] = []
+
+    @property
+    def reduces_range(self) -> bool:
+        # Per-channel scales stretch every channel to the full range, where saturation is the rule.
+        by_default = bool(self.per_channel) and self.weight_type == "int8"
+        return by_default if self.reduce_range is None else self.reduce_range
 
     def __post_init__(self) -> None:
         for key, methods in _METHODS_OF.items():
