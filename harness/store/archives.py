@@ -97,7 +97,7 @@ def _inflate(
     with archive.open() as file, _decompressor(file, head) as reader:
         while chunk := reader.read(CHUNK_BYTES):
             total += len(chunk)
-            limits.check_bytes(total)
+            limits.size.check(total)
             report(file.tell(), archive.size)
             yield chunk
 
@@ -190,8 +190,8 @@ def _unpack_zip(path: Path, tree: Tree, limits: Limits, report: Report) -> None:
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         total = sum(member.file_size for member in members)
-        limits.check_members(len(members))
-        limits.check_bytes(total)
+        limits.members.check(len(members))
+        limits.size.check(total)
         done = 0
         for member in members:
             _unpack_zip_member(archive, member, tree)

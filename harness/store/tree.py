@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from harness.errors import SetupError
@@ -13,9 +13,6 @@ from harness.store import settings
 from harness.store.files import format_size, portable_name, read_chunks, stop_if_set
 from harness.store.streams import GrowingFile
 
-# Any archive may unpack to this much. Beyond it, the limit grows with the archive's own size.
-ALWAYS_ALLOWED_BYTES = 2_000_000_000
-MAX_EXPANSION = 200
 MAX_DEPTH = 100
 MAX_NAME_LENGTH = 1024
 
@@ -23,32 +20,44 @@ _DRIVE = re.compile(r"[A-Za-z]:[/\\]")
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
-class Limits:
-    def __init__(self, archive: GrowingFile) -> None:
+class _Limit:
+    """Any archive may reach `floor`. From there up to the setting, the limit grows with its own size."""
+
+    def __init__(
+        self,
+        archive: GrowingFile,
+        setting: settings.Setting,
+        floor: float,
+        per_byte: float,
+        show: Callable[[float], str],
+    ) -> None:
         self._archive = archive
-        self._max_bytes = settings.MAX_UNPACKED_BYTES.read()
-        self._max_members = settings.MAX_UNPACKED_MEMBERS.read()
-        self._always_allowed = (
-            self._max_bytes if settings.MAX_UNPACKED_BYTES.is_set() else ALWAYS_ALLOWED_BYTES
+        self._variable = setting.variable
+        self._ceiling = setting.read()
+        self._floor = self._ceiling if setting.is_set() else floor
+        self._per_byte = per_byte
+        self._show = show
+
+    def check(self, total: int) -> None:
+        if total <= self._floor or (total <= self._ceiling and self._archive.reaches(total / self._per_byte)):
+            return
+        limit = min(self._ceiling, max(self._floor, self._archive.size * self._per_byte))
+        raise SetupError(
+            f"the archive was refused: it unpacks to more than the limit of {self._show(limit)}; "
+            f"if you trust it, raise {self._variable}"
         )
 
-    def check_bytes(self, total: int) -> None:
-        if total > self._max_bytes:
-            limit = self._max_bytes
-        elif total > self._always_allowed and not self._archive.reaches(total / MAX_EXPANSION):
-            limit = max(self._always_allowed, self._archive.size * MAX_EXPANSION)
-        else:
-            return
-        raise _beyond(format_size(limit), settings.MAX_UNPACKED_BYTES)
 
-    def check_members(self, total: int) -> None:
-        if total > self._max_members:
-            raise _beyond(f"{self._max_members:,.0f} members", settings.MAX_UNPACKED_MEMBERS)
-
-
-def _beyond(limit: str, setting: settings.Setting) -> SetupError:
-    way_out = f"if you trust it, raise {setting.variable}"
-    return SetupError(f"the archive was refused: it unpacks to more than the limit of {limit}; {way_out}")
+class Limits:
+    def __init__(self, archive: GrowingFile) -> None:
+        self.size = _Limit(archive, settings.MAX_UNPACKED_BYTES, floor=2e9, per_byte=200, show=format_size)
+        self.members = _Limit(
+            archive,
+            settings.MAX_UNPACKED_MEMBERS,
+            floor=50_000,
+            per_byte=1 / 50,
+            show="{:,.0f} members".format,
+        )
 
 
 def refusal(member: str, problem: str) -> SetupError:
@@ -76,7 +85,7 @@ class Tree:
 
     def add_file(self, member: str, size: int, chunks: Iterable[bytes | memoryview], mode: int) -> None:
         self._bytes += size
-        self._limits.check_bytes(self._bytes)
+        self._limits.size.check(self._bytes)
         name = self._make_room(member)
         hasher = hashlib.sha256()
         try:
@@ -131,7 +140,7 @@ class Tree:
     def _count_member(self) -> None:
         stop_if_set(self._cancel)
         self._members += 1
-        self._limits.check_members(self._members)
+        self._limits.members.check(self._members)
 
     def _make_folder(self, name: str) -> None:
         if name in self._folders:

@@ -51,6 +51,11 @@ def test_a_file_is_fetched_once_under_its_own_name(store, server, algorithm):
     assert store.cache.digest(path) == sha256(b"weights")
 
 
+def test_an_archive_of_unannounced_length_is_unpacked(store, server):
+    url = server.serve("/a.tar.gz", Reply(ARCHIVE, announce_length=False))
+    assert contents(store.obtain(url=url, sha256=SUM)) == FILES
+
+
 def test_a_name_in_a_url_cannot_lead_out_of_the_cache(store, server):
     path = store.obtain(url=server.serve("/..%2F..%2Fx.bin", b"x"), sha256=sha256(b"x"))
     assert path.parts[-2:] == ("data", "x.bin")

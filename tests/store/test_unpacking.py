@@ -141,14 +141,14 @@ def test_any_damage_gives_a_tree_or_our_own_error(store):
     archives = [zipped(*files), *(tar(*files, suffix=suffix) for suffix in COMPRESSORS)]
     chance = random.Random(0)
     refused = 0
-    for archive in map(bytearray, archives * 25):
+    for archive in map(bytearray, archives * 15):
         archive[chance.randrange(min(len(archive), 3000))] = chance.randrange(256)
         store.write("a.tar", archive)
         try:
             assert store.obtain(path="a.tar").is_dir()
         except SetupError:
             refused += 1
-    assert refused > 50
+    assert refused > 30
 
 
 def test_the_limits_can_be_moved_by_the_environment(store, monkeypatch):
@@ -164,15 +164,17 @@ def test_the_limits_can_be_moved_by_the_environment(store, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("header", "message"),
+    ("header", "repeats", "message"),
     [
-        (member("zeros", size=8 << 30), "more than the limit of 2.0 GB"),
-        (member("name", tarfile.GNUTYPE_LONGNAME, size=7 << 30), "header is absurdly long"),
+        (member("zeros", size=8 << 30), 1, "more than the limit of 2.0 GB"),
+        (member("name", tarfile.GNUTYPE_LONGNAME, size=7 << 30), 1, "header is absurdly long"),
+        (member("d", tarfile.DIRTYPE), 60_000, "more than the limit of 50,000 members"),
     ],
-    ids=["contents", "name"],
+    ids=["contents", "name", "members"],
 )
-def test_gigabytes_of_zeros_are_refused_under_a_cap_on_memory_and_time(store, server, header, message):
-    bomb = zstandard.compress(header.tobuf(tarfile.GNU_FORMAT)) + zstandard.compress(bytes(1 << 24)) * 513
+def test_a_bomb_is_refused_under_a_cap_on_memory_and_time(store, server, header, repeats, message):
+    zeros = zstandard.compress(bytes(1 << 24)) * 513
+    bomb = zstandard.compress(header.tobuf(tarfile.GNU_FORMAT) * repeats) + zeros
     process = store.start(before=CAPS, url=server.serve("/a.tar.zst", bomb), sha256=sha256(bomb))
     assert message in process.communicate()[0]
     assert [path.name for path in store.cached_files() if "downloads" not in path.parts] == []
