@@ -1,0 +1,180 @@
+"""Time the harness beside CTest, and beside hand-written pytest with xdist and pooch. Linux only."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+import suites
+from loopback import serving
+from measuring import (
+    Measurement,
+    emptied,
+    measure,
+    megabytes,
+    parse_arguments,
+    prepared,
+    print_table,
+    progress,
+)
+from sides import JOBS, Side, collection_sides, fetch_sides, start_up_sides, suite_sides
+
+HEADINGS = ("Work", "Peer", "Peer's time", "Harness's time", "Ratio", "Peer's memory", "Harness's memory")
+
+
+class Inputs:
+    """Each is prepared when a row first asks for it."""
+
+    def __init__(self, work: Path, url: str) -> None:
+        self.work = work
+        self.url = url
+
+    @cached_property
+    def paddle(self) -> suites.Matrix:
+        return suites.paddle_shaped(self._archives("make_published.py"))
+
+    @cached_property
+    def small(self) -> suites.Matrix:
+        return suites.small_comparisons(prepared(self.work, "make_synthetic.py", "small"))
+
+    @cached_property
+    def download(self) -> suites.Matrix:
+        return suites.one_download(self._archives("make_synthetic.py", "archive"))
+
+    def _archives(self, *recipe: str) -> dict[str, dict[str, str]]:
+        folder = prepared(self.work, *recipe)
+        return suites.archives(folder, f"{self.url}/{folder.name}")
+
+
+@dataclass
+class Row:
+    title: str
+    sides: Callable[[Inputs], list[Side]]  # the harness, then its peers
+    after: str = ""  # the row whose folders it runs in again; otherwise every run has a fresh one
+    long: bool = False  # so long that watching its memory does not disturb its time
+    more_repeats: int = 1
+    # What else there is to say, from the harness's measurement and a peer's.
+    remark: Callable[[Measurement, Measurement], str] | None = None
+
+
+ROWS = {
+    "cold": Row(
+        "A suite shaped like Paddle's, empty cache", lambda given: suite_sides(given.paddle), long=True
+    ),
+    "warm": Row("The same again", lambda given: suite_sides(given.paddle), after="cold", long=True),
+    "small": Row("150 small comparisons", lambda given: suite_sides(given.small), long=True),
+    "commands": Row(
+        "1,000 trivial native commands",
+        lambda _: _already_configured(suite_sides(suites.trivial_commands())),
+        after="commands",
+    ),
+    "download": Row("Download, verify and unpack 150 MB", lambda given: fetch_sides(given.download)),
+    "warm-asset": Row(
+        "The same asset, warm",
+        # A CMake build does not run the download again, so only pooch has work to compare.
+        lambda given: [side for side in fetch_sides(given.download) if side.name != "CMake"],
+        after="download",
+        remark=lambda ours, peer: f"reads {megabytes(ours.bytes_read)} against {megabytes(peer.bytes_read)}",
+    ),
+    "collect-axes": Row(
+        "Collect 10,000 tests, as axes", lambda _: collection_sides(suites.trivial_axes(100), 100)
+    ),
+    "collect-entries": Row(
+        "Collect 10,000 tests, as entries", lambda _: collection_sides(suites.trivial_commands(10_000), 100)
+    ),
+    "start-up": Row(
+        "The plugin in a run with no matrix",
+        lambda _: start_up_sides(),
+        after="start-up",
+        more_repeats=10,
+        remark=lambda ours, peer: f"{1000 * (ours.seconds - peer.seconds):+.0f} ms",
+    ),
+}
+
+
+def _already_configured(sides: list[Side]) -> list[Side]:
+    return [replace(side, name=side.name.removeprefix("CMake + ")) for side in sides]
+
+
+def run_side(side: Side, folder: Path, *, fresh: bool, watch_every: float | None = None) -> Measurement:
+    if fresh:
+        emptied(folder)
+        for name, text in side.files.items():
+            (folder / name).write_text(text)
+    os.sync()  # so that no side pays for writing out what another left
+    measurement = measure([*(side.set_up if fresh else ()), *side.commands], folder, watch_every=watch_every)
+    if measurement.code:
+        raise SystemExit(
+            f"{measurement.output[-4000:]}\n{side.name} exited with {measurement.code} in {folder}"
+        )
+    return measurement
+
+
+def require_agreement(sides: list[Side], folders: list[Path], measurements: list[Measurement]) -> None:
+    runs = zip(sides, folders, measurements, strict=True)
+    ours, *others = [side.findings(folder, measurement.output) for side, folder, measurement in runs]
+    for peer, theirs in zip(sides[1:], others, strict=True):
+        if not ours or ours != theirs:
+            lines = [
+                f"  {key}: {ours.get(key)} against {theirs.get(key)}"
+                for key in ours | theirs
+                if ours.get(key) != theirs.get(key)
+            ]
+            raise SystemExit("\n".join([f"the harness and {peer.name} did not find the same:", *lines]))
+
+
+def run_row(name: str, inputs: Inputs, runs: Path, repeats: int) -> Iterator[list[str]]:
+    row = ROWS[name]
+    sides = row.sides(inputs)
+    folders = [runs / (row.after or name) / side.name.split()[0].strip("`") for side in sides]
+
+    def one_round(watch_every: float | None) -> list[Measurement]:
+        pairs = zip(sides, folders, strict=True)
+        measurements = [run_side(*pair, fresh=not row.after, watch_every=watch_every) for pair in pairs]
+        require_agreement(sides, folders, measurements)
+        progress(f"{name}: " + ", ".join(f"{measurement.seconds:.3f} s" for measurement in measurements))
+        return measurements
+
+    for side, folder in zip(sides, folders, strict=True):
+        if row.after and not folder.exists():
+            run_side(side, folder, fresh=True)
+    watched = [] if row.long else [one_round(watch_every=0.01)]
+    timed = [one_round(watch_every=0.25 if row.long else None) for _ in range(repeats * row.more_repeats)]
+    ours, *peers = [_typical(index, timed, watched or timed) for index in range(len(sides))]
+    for side, peer in zip(sides[1:], peers, strict=True):
+        ratio = f"{peer.seconds / ours.seconds:.2f}x" + (f"; {row.remark(ours, peer)}" if row.remark else "")
+        times = [f"{one.seconds:.2f} s" for one in (peer, ours)]
+        yield [row.title, side.name, *times, ratio, megabytes(peer.peak_memory), megabytes(ours.peak_memory)]
+
+
+def _typical(side: int, timed: list[list[Measurement]], watched: list[list[Measurement]]) -> Measurement:
+    return replace(
+        timed[-1][side],
+        seconds=median(measurements[side].seconds for measurements in timed),
+        peak_memory=max(measurements[side].peak_memory for measurements in watched),
+    )
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, list(ROWS), repeats=3)
+    runs = emptied(arguments.work / "runs")
+    with serving(arguments.work / "inputs") as url:
+        inputs = Inputs(arguments.work, url)
+        rows = [line for name in arguments.only for line in run_row(name, inputs, runs, arguments.repeats)]
+    emptied(runs)
+    versions = ", ".join(f"{name} {version(name)}" for name in ("cmake", "pytest", "pooch", "onnxruntime"))
+    print_table(
+        HEADINGS,
+        rows,
+        f"{versions}. Medians of {arguments.repeats} interleaved runs, {JOBS} tests at once with one thread "
+        "each; all sides reached the same verdicts and counts. The ratio is the peer's time over the "
+        "harness's. Memory is the sampled peak of the proportional set size of all processes. Samples are "
+        "synthetic, and labelled by the fp32 model.",
+    )
+
+
+if __name__ == "__main__":
+    main()
