@@ -19,8 +19,7 @@ def session(model, *, simulate=False, save_as=None):
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     if simulate:
-        # Faster than turning optimization off: the weights are dequantized once, and float kernels are fused.
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if save_as:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         options.optimized_model_filepath = save_as
