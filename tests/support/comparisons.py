@@ -35,6 +35,8 @@ class Bench:
     def __init__(self, folder, cache=None):
         self.folder = folder
         self.cache = cache or folder / "cache"
+        self.context = None
+        self.on_stage = lambda text: None
 
     def __truediv__(self, name):
         return self.folder / name
@@ -63,6 +65,8 @@ class Bench:
             keys["dataset"] = {"format": "npz", "path": keys["dataset"]}
         out = Path(tempfile.mkdtemp(dir=self.folder))
         context = Context(name="test", root=self.folder, out=out, cache=Cache(self.cache))
+        context.stage = self.on_stage
+        self.context = context
         failure = None
         try:
             run(msgspec.convert(msgspec.to_builtins(keys, enc_hook=str), keys_type), context)

@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+from support import models
+
+WHOLE_WEIGHTS = np.random.default_rng(0).integers(-8, 8, (32, 16))
+
+
+def packed_keys(bench, accuracy_level):
+    inputs = np.float32(np.random.default_rng(1).random((20, 32)))
+    return {
+        "fp32_model": models.linear_model(bench / "fp32.onnx", WHOLE_WEIGHTS),
+        "quant_model": models.packed_model(bench / "packed.onnx", WHOLE_WEIGHTS, accuracy_level),
+        "dataset": models.save_dataset(bench / "data.npz", x=inputs),
+        "min_cosine": 0.99,
+    }
+
+
+def without_output_rounding(source, path):
+    """conv5 loses the Q and DQ after it, and without them no integer kernel can stand for it."""
+
+    def remove(model):
+        nodes = {node.name: node for node in model.graph.node}
+        nodes["conv6"].input[0] = "r5"
+        model.graph.node.remove(nodes["r5_QuantizeLinear"])
+        model.graph.node.remove(nodes["r5_DequantizeLinear"])
+
+    return models.edited(source, path, remove)
+
+
+def test_a_qdq_model_passes_with_its_kernels_counted(bench, deep):
+    judged = bench.compare(**deep.keys())
+    assert judged.failure is None
+    assert judged.metrics["integer_kernels"] == {"QGemm": 1, "QLinearAdd": 1, "QLinearConv": 8}
+
+
+def test_the_fp32_file_as_quant_model_fails(bench, deep):
+    judged = bench.compare(**deep.keys(quant_model=deep.fp32))
+    assert judged.headline.startswith("int8 is not int8: deep.onnx is not quantized")
+    assert judged.metrics["int8"]["samples"] == 0
+
+
+def test_the_quantized_file_as_fp32_model_fails(bench, deep):
+    judged = bench.compare(**deep.keys(fp32_model=deep.qdq))
+    assert judged.headline == "fp32_model is not a float model: deep_qdq.onnx is quantized"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"level": "basic"}, {"level": "off"}, {"session_options": {"session.disable_quant_qdq": "true"}}],
+)
+def test_settings_that_only_simulate_fail_even_after_a_pass_was_cached(bench, deep, settings):
+    assert bench.compare(**deep.keys()).failure is None
+    assert "no integer kernel ran" in bench.compare(**deep.keys(**settings)).headline
+
+
+def test_quantized_nodes_that_run_in_float_fail_up_to_max_float_kernels(bench, deep):
+    keys = deep.keys(quant_model=without_output_rounding(deep.qdq, bench / "partly.onnx"), min_accuracy=0.1)
+    keys["fp32_diff_threshold"] = 1
+    judged = bench.compare(**keys, max_float_kernels=1)
+    assert (
+        judged.headline
+        == "int8 is not int8: 2 nodes with quantized weights ran in float; max_float_kernels is 1"
+    )
+    assert judged.metrics["float_kernels"] == ["conv5", "conv6"]
+    assert "likely cause for conv5: the output is not quantized" in judged.failure
+    assert "likely cause for conv6: the input is not quantized" in judged.failure
+    assert bench.compare(**keys, max_float_kernels=2).failure is None
+
+
+def test_weights_that_the_optimizer_folds_into_floats_still_count(bench):
+    keys = bench.counted(50, 50)
+    then = "cast = Cast<to = 1>(packed)\nunpacked = Mul(cast, step)\n[second] y = MatMul(scores, unpacked)"
+    packed = np.int8(np.eye(10) * 32)
+    models.answering_model(keys["quant_model"], np.arange(50) % 10, quantized=True, then=then, packed=packed)
+    judged = bench.compare(**keys)
+    assert "1 node with quantized weights ran in float" in judged.headline
+    assert judged.metrics["float_kernels"] == ["second"]
+
+
+def test_nodes_that_were_never_quantized_may_run_in_float(bench, deep):
+    partly = models.quantize_static(
+        deep.fp32, bench / "partly.onnx", {"x": deep.images}, nodes_to_exclude=["fc"]
+    )
+    assert bench.compare(**deep.keys(quant_model=partly)).failure is None
+    assert "left in float: fc" in bench.compare(**deep.keys(quant_model=partly, min_speedup=1e6)).failure
+
+
+def test_kernels_in_subgraphs_count_both_ways(bench, deep):
+    whole = bench.compare(**deep.keys(quant_model=models.inside_if(deep.qdq, bench / "if.onnx")))
+    assert whole.failure is None
+    assert whole.metrics["integer_kernels"]["QLinearConv"] == 16
+
+    partly = models.inside_if(without_output_rounding(deep.qdq, bench / "partly.onnx"), bench / "if.onnx")
+    assert (
+        "4 nodes with quantized weights ran in float"
+        in bench.compare(**deep.keys(quant_model=partly)).failure
+    )
+
+
+@pytest.mark.parametrize(("form", "kernel"), [("dynamic", "ConvInteger"), ("operators", "QLinearConv")])
+def test_stored_integer_kernels_are_never_taken_for_a_simulation(bench, deep, form, kernel):
+    path = bench / "stored.onnx"
+    if form == "dynamic":
+        models.quantize_dynamic(deep.fp32, path)
+    else:
+        models.quantize_static(deep.fp32, path, {"x": deep.images}, operators=True)
+    judged = bench.compare(**deep.keys(quant_model=path))
+    assert judged.failure is None
+    assert judged.metrics["integer_kernels"][kernel] == 8
+    assert list(judged.metrics["against"]) == ["fp32"]
+    assert "has no simulated form" in bench.compare(**deep.keys(quant_model=path, fp32_model=None)).headline
+    assert (
+        "needs a QDQ model" in bench.compare(**deep.keys(quant_model=path, ops_to_quantize=["fc"])).headline
+    )
+
+    both = bench.compare(**deep.keys(quant_model=path, fp32_diff_threshold=0.1))
+    assert any(note.startswith("acc_diff_threshold does not apply") for note in both.notes)
+
+
+def test_packed_weights_count_only_when_multiplied_in_integers(bench):
+    judged = bench.compare(**packed_keys(bench, accuracy_level=4))
+    assert (judged.failure, judged.metrics["integer_kernels"]) == (None, {"MatMulNBits": 1})
+    assert "needs accuracy_level 4" in bench.compare(**packed_keys(bench, accuracy_level=0)).headline
+
+
+def test_waiving_the_proof_is_on_record(bench, deep):
+    judged = bench.compare(**deep.keys(level="basic", verify_int8=False))
+    assert judged.failure is None
+    assert judged.notes == ["verify_int8 is false: nothing proves that int8 ran on integer kernels"]
+
+
+@pytest.mark.parametrize(
+    ("ops", "kernels"),
+    [
+        (["Conv"], {"QLinearConv": 8}),
+        (["conv2d", "fc"], {"QLinearConv": 8, "QGemm": 1}),
+        (["fc,reshape2,transpose2,matmul,elementwise_add"], {"QGemm": 1, "QLinearAdd": 1}),
+    ],
+)
+def test_only_ops_to_quantize_become_int8(bench, deep, ops, kernels):
+    judged = bench.compare(**deep.keys(ops_to_quantize=ops, min_cosine=0.99))
+    assert judged.failure is None
+    assert judged.metrics["integer_kernels"] == kernels
+
+
+def test_ops_to_quantize_reaches_into_subgraphs(bench, deep):
+    model = models.inside_if(deep.qdq, bench / "if.onnx")
+    judged = bench.compare(**deep.keys(quant_model=model, ops_to_quantize=["fc"], min_cosine=0.99))
+    assert (judged.failure, judged.metrics["integer_kernels"]) == (None, {"QGemm": 2})
+
+
+@pytest.mark.parametrize(
+    ("ops", "said"),
+    [
+        (["fusion_gru"], "matches no node"),
+        (["Cnv"], "did you mean 'Conv'"),
+        (["reshape2"], "no integer kernel"),
+    ],
+)
+def test_ops_to_quantize_that_quantize_nothing_fail(bench, deep, ops, said):
+    assert said in bench.compare(**deep.keys(ops_to_quantize=ops)).headline

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from support import models
+
+from harness.errors import Failure, SetupError
+from harness.inference.models import load_model
+from harness.inference.sessions import open_session
+from harness.machine import usable_cores
+from harness.matrix.fields import KeyProblem
+from harness.matrix.keys.runtime import RuntimeKeys
+
+
+def test_a_provider_that_is_not_installed_fails(bench, deep):
+    judged = bench.compare(**deep.keys(provider="DnnlExecutionProvider"))
+    assert judged.headline == "the provider DnnlExecutionProvider is not installed"
+
+
+def test_a_misspelt_provider_gets_a_suggestion(deep):
+    with pytest.raises(Failure, match="did you mean 'CPUExecutionProvider'"):
+        open_session(deep.fp32, RuntimeKeys(provider="CpuExecutionProvider"))
+
+
+@pytest.mark.skipif(
+    "AzureExecutionProvider" not in onnxruntime.get_available_providers(), reason="needs an idle provider"
+)
+def test_a_provider_that_takes_no_node_fails_even_without_the_proof(bench, deep):
+    judged = bench.compare(**deep.keys(provider="AzureExecutionProvider", verify_int8=False))
+    assert "AzureExecutionProvider took no node" in judged.headline
+
+
+def test_threads_are_capped_and_options_reach_the_runtime(deep):
+    runtime = RuntimeKeys(
+        session_options={"enable_mem_pattern": "False", "session.disable_prepacking": "true"}
+    )
+    options = open_session(deep.fp32, runtime, threads=999).raw.get_session_options()
+    assert options.intra_op_num_threads == usable_cores()
+    assert options.enable_mem_pattern is False
+    assert options.get_session_config_entry("session.disable_prepacking") == "1"
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"enable_mem_patern": "1"}, "did you mean 'enable_mem_pattern'"),
+        ({"enable_mem_pattern": "maybe"}, "true or false"),
+        ({"intra_op_num_threads": "4"}, "own key 'threads'"),
+    ],
+)
+def test_session_options_that_would_do_nothing_are_refused(options, said):
+    with pytest.raises(KeyProblem, match=said):
+        RuntimeKeys(session_options=options)
+
+
+def test_the_runtimes_errors_come_without_codes_or_source_lines(tmp_path):
+    text = "g (float[n] x, float[m] z) => (float[n] y) { [sum] y = Add(x, z) }"
+    session = open_session(models.save_text_model(tmp_path / "add.onnx", text))
+    with pytest.raises(Failure, match=r"^onnxruntime cannot run add.onnx: .*'sum'.*2 by 3$") as raised:
+        session.run({"x": np.zeros(2, np.float32), "z": np.zeros(3, np.float32)})
+    assert not any(noise in str(raised.value) for noise in ("ONNXRuntimeError", "::", ".h:", ".cc:"))
+
+
+@pytest.mark.parametrize(
+    ("contents", "said"),
+    [
+        (b"", "empty"),
+        (b"<html>no</html>", "damaged"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
+    ],
+)
+def test_a_file_that_is_no_model_is_explained(tmp_path, contents, said):
+    (tmp_path / "model.onnx").write_bytes(contents)
+    with pytest.raises(SetupError, match=f"model.onnx is not an ONNX model: .*{said}"):
+        load_model(tmp_path / "model.onnx")
+
+
+def test_comparing_and_saving_never_import_onnx(bench, deep):
+    script = """if True:
+        import sys, pathlib, msgspec
+        from harness.kinds import comparison, context, save
+        from harness.store.cache import Cache
+        fp32, qdq, data, out, cache = sys.argv[1:]
+        it = context.Context(name="", root=None, out=pathlib.Path(out), cache=Cache(pathlib.Path(cache)))
+        keys = {"quant_model": qdq, "dataset": {"format": "npz", "path": data}, "ops_to_quantize": ["conv2d"]}
+        comparison.run(msgspec.convert({**keys, "fp32_model": fp32}, comparison.Quant2Keys), it)
+        save.run(msgspec.convert(keys, save.SaveKeys), it)
+        assert "onnx" not in sys.modules
+    """
+    arguments = [deep.fp32, deep.qdq, deep.dataset, bench.folder, bench.cache]
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
