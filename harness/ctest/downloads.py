@@ -14,6 +14,8 @@ from harness.ctest.listing import Warn
 ARCHIVE_SUFFIX = re.compile(r"(\.tar(\.(gz|bz2|xz|zst))?|\.tgz|\.tbz2|\.txz|\.zip)$", re.IGNORECASE)
 
 _PRIVATE = re.compile(r"\b(HTTPHEADER|USERPWD|NETRC)\b")
+_FILE_DOWNLOAD = re.compile(r"^[^#\n]*\b(?i:file)\s*\(\s*DOWNLOAD\b", re.MULTILINE)
+_NOT_SOURCE = {"CMakeCache.txt", "pyvenv.cfg"}  # these mark a build folder and a virtual environment
 _TAR = re.compile(r"(?:\0chdir\0([^\0]+)\0.*)?\btar\0-?[a-zA-Z]*x[a-zA-Z]*\0([^\0]+)(?:\0-C\0([^\0]+))?")
 
 
@@ -62,15 +64,14 @@ def is_true(value: str) -> bool:
 
 
 def _calls_file_download(tree: BuildTree) -> bool:
-    for folder, subfolders, files in os.walk(tree.source) if tree.source else ():
-        is_other_build = "CMakeCache.txt" in files and folder != tree.source
-        subfolders[:] = [name for name in subfolders if name != ".git" and not is_other_build]
+    for folder, subfolders, files in os.walk(tree.source):
+        if folder != tree.source and not _NOT_SOURCE.isdisjoint(files):
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         scripts = (name for name in files if name == "CMakeLists.txt" or name.endswith(".cmake"))
-        for name in scripts if not is_other_build else ():
-            if re.search(
-                r"^[^#\n]*\b(?i:file)\s*\(\s*DOWNLOAD\b", read_text(Path(folder, name)), re.MULTILINE
-            ):
-                return True
+        if any(_FILE_DOWNLOAD.search(read_text(Path(folder, name))) for name in scripts):
+            return True
     return False
 
 
@@ -84,7 +85,11 @@ def _traced_downloads(tree: BuildTree, warn: Warn) -> list[Download]:
         moved = re.sub(re.escape(tree.build) + r"(?![\w.-])", scratch.as_posix(), cache)
         (scratch / "CMakeCache.txt").write_text(moved, encoding="utf-8")
         tracing = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace}"]
-        done = tree.run("cmake", [*tracing, "-S", tree.source, "-B", str(scratch)], scratch)
+        reused = [
+            f"-DFETCHCONTENT_SOURCE_DIR_{fetched.name.removesuffix('-src').upper()}={fetched}"
+            for fetched in Path(tree.setting("FETCHCONTENT_BASE_DIR") or scratch).glob("*-src")
+        ]
+        done = tree.run("cmake", [*tracing, *reused, "-S", tree.source, "-B", str(scratch)], scratch)
         if done.returncode != 0:
             warn(f"the scratch copy did not configure, so downloads may be missing:\n{done.stderr.strip()}")
         calls = list(_calls(trace, scratch.as_posix(), tree.build))
@@ -98,6 +103,8 @@ def _traced_downloads(tree: BuildTree, warn: Warn) -> list[Download]:
             folder = unpacked.get(file) or unpacked.get(os.path.basename(file))
             private = any(_PRIVATE.fullmatch(word) for word in words)
             downloads.append(Download((words[1],), checksum, file, folder, private=private))
+    if not downloads:
+        warn("no file(DOWNLOAD) ran; if one is skipped because its file is there, move that and import again")
     return downloads
 
 

@@ -22,6 +22,7 @@ _TOKEN = re.compile(r"\$\$|\$\{[^}]*\}|[^\W\d_]+|\d+(?:\.\d+)*|.", re.DOTALL)
 Tokens = tuple[str, ...]
 Position = tuple[str, int | str | None]  # a key, and the index or variable under it
 _NAME: Position = ("name", None)
+_VAGUE = ("name", "program", "argument")  # axes are named so only for want of a flag or a variable
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _texts(name: str, settings: Settings) -> dict[Position, str]:
             texts.update(((key, index), text) for index, text in enumerate(value))
         else:
             texts[key, None] = value
-    return {position: text for position, text in (texts | {_NAME: name}).items() if text is not None}
+    return {position: text for position, text in ({_NAME: name} | texts).items() if text is not None}
 
 
 def _split(run: list[_Test]) -> Iterator[list[_Test]]:
@@ -97,11 +98,12 @@ def _family(
     axes: dict[str, list[Tokens]] = {}
     templates: dict[Position, str] = {}
     # The shortest differences first, since the longer ones are often made of them.
-    for position in sorted(varying, key=lambda it: (sum(map(len, varying[it][1])), it != _NAME)):
+    hints = {position: _axis_hint(position, run[0]) for position in varying}
+    for position in sorted(varying, key=lambda it: (sum(map(len, varying[it][1])), hints[it] in _VAGUE)):
         prefix, middles, suffix = varying[position]
         template = _in_terms_of(axes, columns[position])
         if template is None:
-            axis = new_name(_axis_hint(position, run[0]), {*taken, *axes})
+            axis = new_name(hints[position], {*taken, *axes})
             axes[axis] = middles
             template = prefix + as_written(axis) + suffix
         templates[position] = template

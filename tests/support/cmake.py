@@ -6,9 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+
+from harness.cli import main
+from harness.matrix.load import load_matrix
+
+_PREAMBLE = "cmake_minimum_required(VERSION 3.24)\nproject(sample NONE)\nenable_testing()\n"
 
 
 def _installations():
@@ -54,7 +60,7 @@ class CMake:
         )
 
     def configure(self, source, build, *options):
-        done = self.run("cmake", "-S", source, "-B", build, f"-DPYTHON={sys.executable}", *options)
+        done = self.run("cmake", "-S", source, "-B", build, *options)
         assert done.returncode == 0, done.stdout
         return build
 
@@ -73,3 +79,23 @@ def in_ctest_words(outcomes):
     """CTest has one word for a test that could not start and one whose set-up failed."""
     renamed = {"error": "not run", "blocked": "not run", "flaky": "passed"}
     return {name: renamed.get(outcome, outcome) for name, outcome in outcomes.items()}
+
+
+def imported(capsys, output, *arguments):
+    """Run `harness import` in this process. Gives the written text and the warnings."""
+    code = main(["import", "-o", str(output), *map(str, arguments)])
+    warnings = capsys.readouterr().err
+    assert code == 0, warnings
+    return output.read_text(encoding="utf-8"), warnings
+
+
+def running(file, **defines):
+    """The tests of a matrix that no guard or `skip` holds back."""
+    matrix = load_matrix(file, defines=defines, require_checksums=False)
+    return {name: test for name, test in matrix.tests.items() if not test.skip}
+
+
+def write_project(project, body):
+    """Write a CMakeLists.txt that needs no compiler, and give the source folder."""
+    project.write("CMakeLists.txt", f"{_PREAMBLE}{textwrap.dedent(body)}")
+    return project.path
