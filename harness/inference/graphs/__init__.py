@@ -1,0 +1,1 @@
+"""What the kinds that test a single graph need: tensors, back ends, structure and drawing."""

@@ -1,0 +1,63 @@
+"""`dot`: draw a model, as stored or as it runs."""
+
+import subprocess
+from pathlib import Path
+
+import graphviz
+
+from harness.errors import Failure
+from harness.inference.graphs.drawing import Drawing
+from harness.inference.graphs.shapes import tensor_types
+from harness.inference.graphs.source import Source, open_source
+from harness.kinds.context import Context
+from harness.matrix.keys.dot import DotKeys
+from harness.matrix.keys.runtime import Level, RuntimeKeys
+
+
+def run(keys: DotKeys, context: Context) -> None:
+    source = open_source(keys.model, keys.graph, context.out)
+    title = f"{source.file.name}, as stored"
+    if keys.level is not None:
+        context.stage("optimizing")
+        title = f"{source.file.name} on {keys.provider}, level {keys.level}"
+        optimized = context.out / "optimized.onnx"
+        source.optimize(_runtime(keys, keys.level), optimized, context.threads)
+        source = Source.read(optimized)
+    if not source.model.graph.node:
+        raise Failure(f"there is nothing to draw: {source.file.name} has no nodes")
+
+    context.stage("drawing")
+    drawing = Drawing(source.model, tensor_types(source, _runtime(keys, "off")), title)
+    file = context.out / "graph.dot"
+    file.write_text(drawing.dot.source, encoding="utf-8")
+    context.metrics.update(
+        nodes=drawing.classes.total(), edges=drawing.edges, classes=dict(drawing.classes), dot=str(file)
+    )
+    if keys.format != "dot":
+        context.stage("laying out with Graphviz (`format: dot` leaves that out)")
+        _render(file, keys.format, context)
+    if drawing.dangling:
+        raise Failure(f"the graph is broken: nothing produces {', '.join(map(repr, drawing.dangling[:10]))}")
+
+
+def _runtime(keys: DotKeys, level: Level) -> RuntimeKeys:
+    return RuntimeKeys(
+        provider=keys.provider,
+        provider_options=keys.provider_options,
+        session_options=keys.session_options,
+        level=level,
+    )
+
+
+def _render(file: Path, picture_format: str, context: Context) -> None:
+    picture = file.with_suffix(f".{picture_format}")
+    try:
+        graphviz.render("dot", filepath=file, outfile=picture)
+    except graphviz.ExecutableNotFound:
+        context.note(f"Graphviz is not installed, so there is no {picture.name}, only {file.name}")
+        return
+    except subprocess.CalledProcessError as error:
+        raise Failure(f"Graphviz cannot draw {file}: {error.stderr.decode(errors='replace')}") from None
+    if not picture.is_file() or not picture.stat().st_size:
+        raise Failure(f"Graphviz wrote no picture for {file}")
+    context.metrics["picture"] = str(picture)

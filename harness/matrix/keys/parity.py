@@ -1,0 +1,26 @@
+"""The keys of `parity` tests."""
+
+from typing import Annotated
+
+from harness.matrix.fields import KeyProblem, doc
+from harness.matrix.keys.runtime import CPU, RuntimeKeys
+from harness.matrix.keys.tensors import AgreementKeys
+
+EVALUATOR = "onnx"
+
+
+class ParityKeys(AgreementKeys, frozen=True, kw_only=True):
+    backend: Annotated[str | RuntimeKeys, doc("A provider, or a mapping with `provider` and `level`.")] = CPU
+    reference: Annotated[str | RuntimeKeys, doc("The same, or `onnx`: the reference evaluator.")] = EVALUATOR
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if runtime_of(self.backend) == runtime_of(self.reference):
+            raise KeyProblem("reference", "the back end is its own reference, so they cannot disagree")
+
+
+def runtime_of(backend: str | RuntimeKeys) -> RuntimeKeys | None:
+    """How onnxruntime is to run; None for the reference evaluator."""
+    if backend == EVALUATOR:
+        return None
+    return RuntimeKeys(provider=backend) if isinstance(backend, str) else backend
