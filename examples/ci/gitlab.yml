@@ -15,11 +15,6 @@
 shard:
   extends: .harness
   parallel: 4
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule"
-      variables:
-        SELECT: --with nightly
-    - when: on_success
   cache:
     # GitLab wants the key before any script runs. The cache is addressed by content, so an old one is safe.
     key:
@@ -27,6 +22,7 @@ shard:
       files: [matrix.yaml]
     paths: [.harness-cache/]
   script:
+    - if [ "$CI_PIPELINE_SOURCE" = schedule ]; then SELECT="--with nightly"; fi
     - >-
       harness run --output-on-failure --shard "${CI_NODE_INDEX:-1}/$CI_NODE_TOTAL"
       --json "shards/${CI_NODE_INDEX:-1}.json" $SELECT
@@ -37,8 +33,7 @@ shard:
 merge:
   extends: .harness
   needs: [shard]
-  rules:
-    - when: always
+  when: always
   script:
     - harness merge shards/*.json --json report/report.json --junit report/junit.xml --html report/report.html
   artifacts:
