@@ -82,7 +82,8 @@ def _grid_apart(run: list[_Test]) -> list[list[_Test]]:
         for start in dict.fromkeys((0, strays)):
             end = len(run) - strays + start
             family = _family(run[start:end], (), ())
-            if family and len(family[1]["matrix"]) > 1:
+            axes = family[1]["matrix"].values() if family else ()
+            if len(axes) > 1 or (not strays and any(isinstance(axis[0], str) for axis in axes)):
                 return [run[:start], run[start:end], run[end:]]
     return [run]
 

@@ -14,7 +14,7 @@ def matrix_for_build(build: Path, config: str | None) -> Path:
     tree = BuildTree.open(build)
     if tree.configurations and not config:
         raise HarnessError(f"{build}: choose a configuration with -C: {', '.join(tree.configurations)}")
-    document = {"version": 1, "jobs": 1, "tests": translate(tree, config, print_warning)}
+    document = {"version": 1, "jobs": 1, "tests": translate(tree, config, print_warning, thorough=False)}
     text = render(
         document, ["Written again by every `harness run --test-dir`. To keep one: `harness import`."]
     )

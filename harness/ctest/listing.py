@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,24 +27,37 @@ class ListedTest:
     declared: set[str]  # every property that the project gave a value
 
 
-def list_tests(tree: BuildTree, config: str | None, warn: Warn) -> list[ListedTest]:
+@dataclass
+class _Calls:
+    """What the project's test files say, by test name."""
+
+    commands: dict[str, deque[list[str]]] = field(default_factory=lambda: defaultdict(deque))
+    properties: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    ask_for_config: bool = False
+
+
+def list_tests(tree: BuildTree, config: str | None, warn: Warn, *, thorough: bool) -> list[ListedTest]:
+    """Unless `thorough`, the tests as written are read only if ctest's JSON lacks a command."""
     output, _ = _show(tree, config, tree.test_folder)
     # The project's own scripts may print before the document starts.
     document = json.loads(output[f"\n{output}".rfind("\n{\n") :])
-    commands, declared, asks_for_config = _record(tree, config)
-    if asks_for_config and not config:
+    is_enough = not thorough and all("command" in test for test in document["tests"])
+    calls = _Calls() if is_enough else _record(tree, config)
+    if calls.ask_for_config and not config:
         warn("CONFIGURATIONS: tests that exist only in some configurations are left out; name one with -C")
 
     tests = []
     for test in document["tests"]:
         name, found = test["name"], test.get("command", [])
-        written = commands[name].popleft() if commands[name] else found
+        written = calls.commands[name].popleft() if calls.commands.get(name) else found
         if not written:
             raise HarnessError(f"{tree.test_folder}: ctest gives no command for {name!r}; build it first")
         properties = {entry["name"]: entry["value"] for entry in test.get("properties", [])}
         program = found[0] if found else None
         tests.append(
-            ListedTest(name, written[:1] + (found or written)[1:], program, properties, declared[name])
+            ListedTest(
+                name, written[:1] + (found or written)[1:], program, properties, calls.properties[name]
+            )
         )
     return tests
 
@@ -58,29 +71,24 @@ def _show(tree: BuildTree, config: str | None, folder: Path, env: Mapping[str, s
     return done.stdout, done.stderr
 
 
-def _record(
-    tree: BuildTree, config: str | None
-) -> tuple[dict[str, deque[list[str]]], dict[str, set[str]], bool]:
-    """By test name, the commands and the property names as written; and whether any depends on -C."""
+def _record(tree: BuildTree, config: str | None) -> _Calls:
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copyfile(_RECORDER, Path(scratch, "CTestTestfile.cmake"))
-        _, calls = _show(tree, config, Path(scratch), {"HARNESS_TEST_DIR": tree.test_folder.as_posix()})
+        _, printed = _show(tree, config, Path(scratch), {"HARNESS_TEST_DIR": tree.test_folder.as_posix()})
 
-    commands: dict[str, deque[list[str]]] = defaultdict(deque)
-    declared: dict[str, set[str]] = defaultdict(set)
-    asks_for_config = False
-    for line in calls.splitlines():
+    calls = _Calls()
+    for line in printed.splitlines():
         if not line.startswith(_MARK):
             continue
         _, call, *encoded = line.split(" ")
         words = [bytes.fromhex(word).decode(errors="replace") for word in encoded]
         if call == "add_test":
-            commands[words[0]].append(words[1:])
+            calls.commands[words[0]].append(words[1:])
         elif call == "configuration":
-            asks_for_config = True
+            calls.ask_for_config = True
         elif "PROPERTIES" in words:
             split = words.index("PROPERTIES")
             pairs = list(zip(words[split + 1 :: 2], words[split + 2 :: 2], strict=False))
             for name in words[:split]:
-                declared[name].update(key for key, value in pairs if value)
-    return commands, declared, asks_for_config
+                calls.properties[name].update(key for key, value in pairs if value)
+    return calls

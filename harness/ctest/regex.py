@@ -5,6 +5,7 @@ backslash inside brackets is itself; and `$` matches only at the very end, not b
 """
 
 import re
+from functools import cache
 from itertools import pairwise
 
 _TOKEN = re.compile(r"\\.|\[\^?+\]?+[^\]]*\]|.", re.DOTALL)
@@ -13,6 +14,7 @@ _REPEATS = ("*", "+", "?")
 _OPERATORS = {"$": r"\Z", **{operator: operator for operator in "^.()|*+?"}}
 
 
+@cache
 def to_python(pattern: str) -> str:
     """Raises ValueError, with the cause, for a pattern that CMake cannot compile."""
     tokens = _TOKEN.findall(pattern)

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from harness.ctest import environment, regex
 from harness.ctest.build_tree import BuildTree
@@ -53,21 +52,23 @@ _CONSEQUENCES = {
 }
 
 
-def translate(tree: BuildTree, config: str | None, warn: Warn) -> dict[str, Settings]:
+def translate(
+    tree: BuildTree, config: str | None, warn: Warn, *, thorough: bool = True
+) -> dict[str, Settings]:
     """The tests of a build tree by name, in CTest's order."""
     if config and tree.configurations and config.lower() not in map(str.lower, tree.configurations):
         choices = ", ".join(tree.configurations)
         raise HarnessError(f"{tree.test_folder}: no configuration {config!r}; it has {choices}")
-    listed = list_tests(tree, config, warn)
+    listed = list_tests(tree, config, warn, thorough=thorough)
     remarks: dict[str, list[str]] = defaultdict(list)
     named = _with_unique_names(listed, remarks)
     links = _Links(named)
-    default_timeout = tree.default_timeout
+    top, default_timeout = tree.test_folder.as_posix(), tree.default_timeout
 
     tests = {}
     for name, test in named.items():
         said: list[str] = []
-        settings = _settings(test, tree.test_folder, config, said) | links.of(name, said)
+        settings = _settings(test, top, config, said) | links.of(name, said)
         if default_timeout not in (None, OUR_DEFAULT_TIMEOUT):
             settings.setdefault("timeout", default_timeout)
         tests[escape(name)] = settings
@@ -99,11 +100,11 @@ def _with_unique_names(tests: Sequence[ListedTest], remarks: dict[str, list[str]
     return named
 
 
-def _settings(test: ListedTest, top: Path, config: str | None, said: list[str]) -> Settings:
+def _settings(test: ListedTest, top: str, config: str | None, said: list[str]) -> Settings:
     properties = test.properties
-    cwd = top / properties.get("WORKING_DIRECTORY", "")
+    cwd = _under(top, properties.get("WORKING_DIRECTORY", top))
     env = {"CMAKE_CONFIG_TYPE": escape(config)} if config else {}
-    required = [(cwd / file).as_posix() for file in properties.get("REQUIRED_FILES", [])]
+    required = [_under(cwd, file) for file in properties.get("REQUIRED_FILES", [])]
     try:
         changes = environment.combine(
             properties.get("ENVIRONMENT", []), properties.get("ENVIRONMENT_MODIFICATION", [])
@@ -111,11 +112,11 @@ def _settings(test: ListedTest, top: Path, config: str | None, said: list[str]) 
     except ValueError as entry:
         said.append(f"ENVIRONMENT_MODIFICATION {entry} is not valid, so the test cannot start, as in CTest")
         changes = {}
-        required.append((cwd / "a valid ENVIRONMENT_MODIFICATION").as_posix())
+        required.append(_under(cwd, "a valid ENVIRONMENT_MODIFICATION"))
 
     settings: Settings = {
         "command": [_program(test, cwd, "PATH" in changes, said), *test.command[1:]],
-        "cwd": cwd.as_posix(),
+        "cwd": cwd,
         **{key: properties[name] for name, key in _AS_THEY_ARE.items() if name in properties},
     }
     for name, key in _PATTERNS.items():
@@ -144,18 +145,22 @@ def _settings(test: ListedTest, top: Path, config: str | None, said: list[str]) 
     return settings
 
 
-def _program(test: ListedTest, cwd: Path, changes_path: bool, said: list[str]) -> str:
+def _program(test: ListedTest, cwd: str, changes_path: bool, said: list[str]) -> str:
     written = test.command[0]
     if test.program is not None:
         # CTest searches its own PATH, and the matrix the test's.
         on_path = "/" not in written and not changes_path and shutil.which(written) == test.program
-        return written if on_path else (cwd / test.program).as_posix()
+        return written if on_path else _under(cwd, test.program)
     if written == "NOT_AVAILABLE":
         said.append("the test has no program in this configuration, so it cannot start, as in CTest")
         return written
     said.append("the program is not there yet; build it before running")
-    is_target = os.path.isdir(cwd / "CMakeFiles" / f"{written}.dir")
-    return (cwd / written).as_posix() if "/" in written or is_target else written
+    is_target = os.path.isdir(f"{cwd}/CMakeFiles/{written}.dir")
+    return _under(cwd, written) if "/" in written or is_target else written
+
+
+def _under(folder: str, path: str) -> str:
+    return path if os.path.isabs(path) else f"{folder}/{path}"
 
 
 def _pattern(name: str, pattern: str, said: list[str]) -> str:

@@ -5,6 +5,7 @@ PyYAML's emitter would break patterns across lines and part a flag from its valu
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 _WIDTH = 110
@@ -106,6 +107,7 @@ def _inline(value: Any, in_brackets: bool = True) -> str:
     return "null" if value is None else str(value).lower()
 
 
+@lru_cache(maxsize=4096)
 def _text(text: str, in_brackets: bool = False) -> str:
     text = _BRACED_NAME.sub(lambda found: f"${found[1]}" if found[1] else found[0], text)
     plain = _PLAIN_IN_BRACKETS if in_brackets else _PLAIN
