@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.errors import Failure
+from harness.errors import Failure, HarnessError
 from harness.inference.graphs.agreement import Agreement, Disagreement, Outputs
 from harness.inference.graphs.backends import Backend
 from harness.inference.graphs.recording import encoded
@@ -14,7 +14,12 @@ Feeds = Sequence[dict[str, Array]]
 
 def outputs_of(backend: Backend, feeds: Feeds, context: Context) -> list[Outputs]:
     context.stage(f"running on {backend.name}")
-    return [backend.run(feed) for feed in feeds]
+    try:
+        return [backend.run(feed) for feed in feeds]
+    except HarnessError as error:
+        fed = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds[0].items())
+        hint = "'inputs' and 'dims' choose their shapes and ranges"
+        raise type(error)(f"{error}\n\n  it was fed {fed or 'nothing'}; {hint}") from None
 
 
 def require_agreement(

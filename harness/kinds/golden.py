@@ -39,9 +39,9 @@ def run(keys: GoldenKeys, context: Context) -> None:
     cases = _cases(source, keys)
     recording = Recording() if os.environ.get("HARNESS_RECORD") == "1" else None
     equal_nan = keys.data is not None if keys.equal_nan is None else keys.equal_nan
+    judge = Judge(_tolerance(keys), equal_nan, context.metrics)
 
     for prefix, session in _sessions(source, keys, context):
-        judge = Judge(_tolerance(keys), equal_nan, context.metrics)
         for case in cases:
             context.stage(f"{prefix}running")
             outputs = _flattened(session.run(case.feed), names)
@@ -51,7 +51,7 @@ def run(keys: GoldenKeys, context: Context) -> None:
             if problems:
                 place = f"{case.folder.name}: " if case.folder and len(cases) > 1 else ""
                 raise Failure(prefix + place + "\n\n".join(problems))
-        judge.require_meaningful(allow_empty=keys.allow_empty)
+    judge.require_meaningful(allow_empty=keys.allow_empty)
 
     if keys.data is None and _has_equal_rows(cases[0].feed):
         context.note("every row of the batch has the same inputs, so rows that got mixed up would not show")

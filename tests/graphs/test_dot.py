@@ -48,8 +48,8 @@ CASES = {
 @pytest.fixture(scope="module")
 def results(module_project):
     model = parse_graph("g (float[2] x) => (float[2] y) { y = Relu(x) }")
-    for index, name in enumerate([*NAMES, "bell\a\n", "long" * 9000]):
-        model.graph.node.append(onnx.helper.make_node("Neg", ["y"], [f"out{index}"], name=name))
+    for name in [*NAMES, "bell\a\n", "long" * 9000]:
+        model.graph.node.append(onnx.helper.make_node("Neg", [model.graph.node[-1].output[0]], [name]))
     onnx.save(model, module_project.path / "names.onnx")
     model.graph.node[0].input[0] = "lost"
     onnx.save(model, module_project.path / "broken.onnx")

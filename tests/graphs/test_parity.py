@@ -20,6 +20,10 @@ GRAPHS = {
         g (int64[8] i, string[8] s, bool[8] b) => (int64[8] j, string[8] t, bool[8] c) {
           j = Mul(i, i) t = Identity(s) c = Not(b)
         }""",
+    "old_qdq": """
+        <opset_import: ["": 13]>
+        g (int8[4,2] x) => (float[4,2] y) <float[2] s = {0.5, 2}> { y = DequantizeLinear(x, s) }""",
+    "lookup": "g (float[2] table, int64[9] ids) => (float[9] y) { y = Gather(table, ids) }",
     "contrib": "g (float[4] x) => (float[4] y) { y = com.microsoft.FastGelu(x) }",
     "misdeclared": "g (float[4] x) => (float[5] y) { y = Relu(x) }",
     "unparsable": "g (float[4] x) => (float[4] y) { y = Relu(x }",
@@ -38,6 +42,9 @@ CASES = {
     "empty_reference": fails("graph: $product, dims: {N: 0}", "is empty"),
     "unknown_axis": fails("graph: $product, dims: {batch: 2}", "no named dimension 'batch'"),
     "integers_strings_and_booleans": passes("graph: $mixed"),
+    "quantized_before_opset_19": passes("graph: $old_qdq"),
+    "inputs_that_do_not_suit": errs("graph: $lookup", "it was fed table [2], ids [9]"),
+    "range_of_indices": passes("graph: $lookup, inputs: {ids: {high: 1}}"),
     "provider_that_takes_no_node": fails("graph: $product, backend: AzureExecutionProvider", "Azure"),
     "operator_unknown_to_the_evaluator": errs("graph: $contrib", "evaluator cannot run", "FastGelu"),
     "wrongly_declared_shape": errs("graph: $misdeclared", "not a valid graph"),

@@ -8,6 +8,8 @@ import numpy as np
 import onnx.inliner
 import onnx.reference.ops  # the evaluator would import these lazily, in every test's process
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
 
 from harness.errors import SetupError
 from harness.inference.graphs.pools import AveragePool, MaxPool
@@ -19,6 +21,12 @@ from harness.matrix.keys.runtime import RuntimeKeys
 onnx.reference.ops.load_op("", "Relu")  # builds its table of operators, once for all forks
 
 _EVALUATOR = "ONNX's reference evaluator"
+
+
+class DequantizeLinear(DequantizeLinear_19):
+    """The evaluator has none for the opsets of most quantized models. Version 19 only added types."""
+
+    op_schema = onnx.defs.get_schema("DequantizeLinear", 13)
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,15 @@ def session_backend(session: Session, runtime: RuntimeKeys) -> Backend:
 
 def _evaluator(source: Source) -> Backend:
     model = load_model(source.file)
+    operators: list[type[OpRun]] = [AveragePool, MaxPool]
+    if any(it.domain == "" and it.version < 19 for it in model.opset_import):
+        operators.append(DequantizeLinear)
 
     def run(feed: Mapping[str, Any]) -> dict[str, Any]:
         try:
             # The evaluator does not pass `new_ops` on to a model's functions.
             inlined = onnx.inliner.inline_local_functions(model) if model.functions else model
-            evaluator = ReferenceEvaluator(inlined, new_ops=[AveragePool, MaxPool])
+            evaluator = ReferenceEvaluator(inlined, new_ops=operators)
             with np.errstate(all="ignore"):
                 # Copies, because the other back end gets the same arrays.
                 values = evaluator.run(None, {name: value.copy() for name, value in feed.items()})

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 from harness.inference.graphs.shapes import describe_tensor
 from harness.inference.kernels import QDQ_OPS, is_integer_kernel
+from harness.inference.proto import node_label
 
 # What each class of node is called in the legend, and its fill.
 CLASSES = {
@@ -22,7 +23,7 @@ CLASSES = {
     "other": ("shapes, indices, other", "#eeeeee"),
 }
 _FONT = "Helvetica"
-_MUTED = "#555555"
+_MUTED = "#3c3c3c"
 _INTEGER_EDGE = "#1d7a38"
 _NARROW = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16")
 _FLOATS = ("float", "bfloat", "double")
@@ -70,7 +71,7 @@ class Drawing:
         stored = {name: it for name in inputs if isinstance(it := scope.get(name), onnx.TensorProto)}
         node_class = self._class_of(node)
         self.classes[node_class] += 1
-        details = [node.name, node.domain, *(f"{name}: {_stored(it)}" for name, it in stored.items())]
+        details = [node_label(node), node.domain, *(f"{name}: {_stored(it)}" for name, it in stored.items())]
         dot.node(id_, _label(node.op_type, details), fillcolor=CLASSES[node_class][1], **_css(node_class))
         for name in inputs:
             self._connect(name, id_, scope)
@@ -99,7 +100,7 @@ class Drawing:
             kind = self.types.get(tensor, "")
             is_narrow = kind.startswith(_NARROW)
             color = {"color": _INTEGER_EDGE, "fontcolor": _INTEGER_EDGE, "penwidth": "2"} if is_narrow else {}
-            self._edge(origin, reader, label=f"<  {_text(kind or tensor)}>", **color)
+            self._edge(origin, reader, label=f"<  {_text(kind or tensor)}>", tooltip=_text(tensor), **color)
 
     def _edge(self, tail: str, head: str, **attributes: str) -> None:
         self.edges += 1
@@ -143,12 +144,13 @@ def _stored(tensor: onnx.TensorProto) -> str:
 
 
 def _label(heading: str, details: Sequence[str]) -> str:
-    small = "".join(f'<br/><font point-size="8" color="{_MUTED}">{_text(it)}</font>' for it in details if it)
-    return f"<<b>{_text(heading) or ' '}</b>{small}>"
+    small = [f'<font point-size="8" color="{_MUTED}">{_text(it)}</font>' for it in details if it]
+    rows = "".join(f"<tr><td>{it}</td></tr>" for it in [f"<b>{_text(heading) or ' '}</b>", *small])
+    return f'<<table border="0" cellpadding="1" cellspacing="0">{rows}</table>>'
 
 
 def _text(name: str) -> str:
-    """For an HTML-like label, in which Graphviz still expands backslash escapes such as \\N."""
+    """For a tooltip or an HTML-like label. In both, Graphviz expands entities and backslash escapes."""
     if len(name) > _LONGEST_LABEL:
         name = f"{name[: _LONGEST_LABEL // 2]}…{name[-_LONGEST_LABEL // 2 :]}"
     printable = "".join(it if it.isprintable() else repr(it)[1:-1] for it in name)

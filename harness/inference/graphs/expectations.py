@@ -66,17 +66,17 @@ class Judge:
                 f"{name}: {nans} of {actual.size} values are NaN (if they should be: `equal_nan: true`)"
             )
         if known.stored is not None:
-            positions, expected = _align(name, actual, _stored(name, actual, known), keys, has_shape=True)
+            positions, expected = _align(name, actual, _stored(name, actual, known), keys)
         elif keys.values is not None:
             values = typed(keys.values, actual.dtype, f"the expected {name!r}")
-            positions, expected = _align(name, actual, values, keys, has_shape=values.ndim > 1)
+            positions, expected = _align(name, actual, values, keys)
         elif keys.fill is not None:
             fill = typed(keys.fill, actual.dtype, f"the expected {name!r}")
             if fill.ndim:
                 raise SetupError(f"the expected {name!r}: 'fill' is one value; a list goes in 'values'")
             if not actual.size and keys.shape is None:
                 raise Failure(f"{name} is empty: its shape is {list(actual.shape)}")
-            positions, expected = _align(name, actual, np.full(actual.shape, fill), keys, has_shape=True)
+            positions, expected = _align(name, actual, np.full(actual.shape, fill), keys)
         else:
             return
         self._compare_values(name, actual, positions, expected)
@@ -119,9 +119,7 @@ def _stored(name: str, actual: Array, known: Known) -> Array:
     return converted(known.stored, ours, f"the expected {name!r}") if family(ours) == "text" else known.stored
 
 
-def _align(
-    name: str, actual: Array, values: Array, keys: Expected, *, has_shape: bool
-) -> tuple[Array, Array]:
+def _align(name: str, actual: Array, values: Array, keys: Expected) -> tuple[Array, Array]:
     """Positions in the flattened output, and the value expected at each. Nothing is broadcast by chance."""
     is_sampled = keys.stride > 1 or keys.first is not None
     rows = actual.shape[0] if actual.ndim else 1
@@ -135,16 +133,20 @@ def _align(
     if values.shape == actual.shape:
         positions = in_rows if keys.each_row else in_whole
         return positions, values.ravel()[positions]
+    # Whether the values may be just the elements to compare, in order, whatever their own shape.
+    if keys.values is not None:
+        is_list = values.ndim == 1 or is_sampled
+    else:
+        is_list = values.ndim == 1 and (is_sampled or keys.shape is not None)
     may_be_row = rows > 0 and (keys.each_row or (keys.shape is not None and actual.ndim > 1))
+    if is_list and values.size == len(in_whole) and not keys.each_row:
+        return in_whole, values.ravel()
+    if is_list and values.size == len(in_row) and may_be_row:
+        return in_rows, np.tile(values.ravel(), rows)
     if may_be_row and values.shape in (actual.shape[1:], (1, *actual.shape[1:])):
         return in_rows, np.tile(values.ravel()[in_row], rows)
-    is_list = values.ndim == 1 and (is_sampled or keys.shape is not None)
-    if has_shape and not is_list and not (is_sampled and keys.values is not None):
+    if not is_list:
         raise _wrong_shape(name, actual, values.shape)
-    if values.size == len(in_whole) and not keys.each_row:
-        return in_whole, values.ravel()
-    if values.size == len(in_row) and may_be_row:
-        return in_rows, np.tile(values.ravel(), rows)
     in_each_row = f" ({len(in_row)} in each row)" if actual.ndim > 1 else ""
     raise Failure(
         f"{name} has the shape {list(actual.shape)}, which gives {len(in_whole)} values to compare"
