@@ -143,3 +143,10 @@ def test_warming_imports_ahead_and_outside_the_tests_limit(tmp_path, monkeypatch
         parent = bench.kind("describe", preload=("slow",), timeout=0.4).verdict.metrics["parent"]
     assert imported.suffix == f".{parent}"
     assert living([parent]) == []
+
+
+def test_a_banner_printed_as_python_starts_disturbs_nothing(path, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with Bench(tmp_path) as bench:
+        assert bench.kind().verdict.outcome == "passed"

@@ -37,11 +37,12 @@ def guarded_host(mark: str) -> "LinuxHost":
     os._exit(0)
 
 
-def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: int, stdout: int, stderr: int) -> int:
+def spawn(argv: list[str], env: dict[str, str], cwd: str, descriptors: list[int]) -> int:
+    """Start a process in a session of its own, with `descriptors` as its 0, 1, 2 and so on."""
     # posix_spawn takes both of these from the caller.
     os.chdir(cwd)
     os.putenv("PATH", env.get("PATH", os.defpath))
-    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((stdin, stdout, stderr))]
+    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors)]
     return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=RESET_SIGNALS)
 
 
@@ -55,7 +56,7 @@ class WarmParent:
         self.replies, its_output = os.pipe()
         try:
             argv = python_command("harness.run.supervisor.warm", "-u")
-            self.pid = spawn(argv, env, cwd, its_input, its_output, null)
+            self.pid = spawn(argv, env, cwd, [null, null, null, its_input, its_output])
         except (OSError, ValueError):
             self._hang_up()
             raise
@@ -172,7 +173,7 @@ class LinuxHost(Host):
             os.set_blocking(output.reader, False)
             self._readers[output.reader] = lambda: self._copy(output)
             child.restart_clock()
-            child.pid = spawn(order.argv, env, order.cwd, self._null, output.writer, output.writer)
+            child.pid = spawn(order.argv, env, order.cwd, [self._null, output.writer, output.writer])
         except (OSError, ValueError) as error:
             child.refuse(error)
 

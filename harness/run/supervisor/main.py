@@ -35,6 +35,7 @@ def _choose_host(mark: str) -> Host:
             return linux.guarded_host(mark)
     import site
 
+    sys.stdout = sys.stderr  # what a .pth file prints must not pass for a reply
     site.main()  # for psutil
     from harness.run.supervisor.portable import PortableHost
 

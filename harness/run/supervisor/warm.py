@@ -13,13 +13,17 @@ from harness.run.supervisor import stacks
 from harness.run.supervisor.messages import Order, receive, send
 from harness.run.supervisor.output import open_log
 from harness.run.supervisor.startup.sitecustomize import report_stacks_to
+from harness.store import cache
+
+# Not stdin and stdout, where a library's banner would pass for a message.
+REQUESTS, REPLIES = 3, 4
 
 
 def main() -> None:
-    requests, replies = os.dup(0), os.dup(1)
-    os.dup2(2, 0)  # the null device
-    os.dup2(2, 1)
-    while message := receive(requests):
+    os.set_inheritable(REQUESTS, False)
+    os.set_inheritable(REPLIES, False)
+    cache.warm_up()
+    while message := receive(REQUESTS):
         verb, *arguments = message
         if verb == "import":
             _preload(arguments[0], ())
@@ -27,13 +31,13 @@ def main() -> None:
         order = Order(*arguments)
         _preload(order.preload, order.import_paths)
         if not _can_fork():
-            send(replies, "unforkable")
+            send(REPLIES, "unforkable")
             return
         pid = os.fork()
         if pid == 0:
-            _become_test(order, requests, replies)
+            _become_test(order)
         _, status, usage = os.wait4(pid, 0)
-        send(replies, "ended", os.waitstatus_to_exitcode(status), usage.ru_maxrss)
+        send(REPLIES, "ended", os.waitstatus_to_exitcode(status), usage.ru_maxrss)
 
 
 def _preload(modules: tuple[str, ...], import_paths: tuple[str, ...]) -> None:
@@ -66,13 +70,13 @@ def _has_threads() -> bool:
     return len(os.listdir("/proc/self/task")) > 1
 
 
-def _become_test(order: Order, requests: int, replies: int) -> NoReturn:
+def _become_test(order: Order) -> NoReturn:
     try:
         os.setsid()
         # Said from here, so that the supervisor cannot miss a test whose parent is killed as it forks.
-        send(replies, "started", os.getpid())
-        os.close(requests)
-        os.close(replies)
+        send(REPLIES, "started", os.getpid())
+        os.close(REQUESTS)
+        os.close(REPLIES)
         log = open_log(order.log)
         os.dup2(log, 1)
         os.dup2(log, 2)

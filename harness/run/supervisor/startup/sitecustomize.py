@@ -24,10 +24,11 @@ def report_stacks_to(file: str, timeout: float) -> None:
 
 def _hide() -> None:
     """Leave the import path and the environment as the user set them."""
-    sys.path.remove(os.path.dirname(__file__))
-    _, separator, users_own = os.environ.pop("PYTHONPATH").partition(os.pathsep)
-    if separator:
-        os.environ["PYTHONPATH"] = users_own
+    here = os.path.dirname(__file__)
+    sys.path.remove(here)
+    users_own = [entry for entry in os.environ.pop("PYTHONPATH").split(os.pathsep) if entry != here]
+    if users_own:
+        os.environ["PYTHONPATH"] = os.pathsep.join(users_own)
     del sys.modules[__name__]
 
 
