@@ -4,6 +4,9 @@ A "requantize" is a DequantizeLinear that feeds a QuantizeLinear. Each rule look
 whether it changed the graph. Scales are per tensor: a node with any other kind is left alone.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -13,6 +16,14 @@ Q, DQ = "QuantizeLinear", "DequantizeLinear"
 
 # Where each int8 op takes its output scale. The zero point follows it, and the input's are at 1 and 2.
 OUTPUT_SCALE = {"QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7}
+
+
+class Grid(NamedTuple):
+    """The real numbers that a quantized tensor can hold."""
+
+    scale: float
+    zero_point: int
+    dtype: np.dtype
 
 
 def squash(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -134,7 +145,7 @@ RULES = [
 ]
 
 
-def only_for(value, *op_types):
+def only_for(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """The node that makes `value`, if it has one of these types and nothing else reads its result."""
     node = value.producer() if value is not None else None
     if node and node.op_type in op_types and len(value.uses()) == 1 and not value.is_graph_output():
@@ -142,37 +153,38 @@ def only_for(value, *op_types):
     return None
 
 
-def int8_op_before(dq):
+def int8_op_before(dq: ir.Node | None) -> ir.Node | None:
     """The int8 op that this DQ undoes. With another scale, the DQ would be a multiplication as well."""
     op = only_for(dq.inputs[0], *OUTPUT_SCALE) if dq and dq.op_type == DQ else None
     return op if op and same_grid(op, OUTPUT_SCALE[op.op_type], dq, 1) else None
 
 
-def scalar(value):
+def scalar(value: ir.Value | None) -> np.ndarray | None:
     is_constant = value is not None and not value.is_graph_input()
     tensor = ir.convenience.get_const_tensor(value) if is_constant else None
     return tensor.numpy() if tensor is not None and tensor.shape.rank() == 0 else None
 
 
-def grid(node, index):
-    """The scale at `index`, the zero point after it and their integer type, if these are constants."""
+def grid(node: ir.Node, index: int) -> Grid | None:
+    """From the scale at `index` and the zero point after it, if these are constants."""
     scale, zero = map(scalar, [*node.inputs, None, None][index : index + 2])
-    return None if scale is None or zero is None else (float(scale), int(zero), zero.dtype)
+    return None if scale is None or zero is None else Grid(float(scale), int(zero), zero.dtype)
 
 
-def same_grid(node, index, other, other_index):
+def same_grid(node: ir.Node, index: int, other: ir.Node, other_index: int) -> bool:
     return grid(node, index) is not None and grid(node, index) == grid(other, other_index)
 
 
-def same_type(dq, q):
-    return grid(dq, 1) and grid(q, 1) and grid(dq, 1)[2] == grid(q, 1)[2]
+def same_type(dq: ir.Node, q: ir.Node) -> bool:
+    before, after = grid(dq, 1), grid(q, 1)
+    return before is not None and after is not None and before.dtype == after.dtype
 
 
-def same_input(q, other):
+def same_input(q: ir.Node, other: ir.Node) -> bool:
     return q.inputs[0] is other.inputs[0] and same_grid(q, 1, other, 1)
 
 
-def factors(mul):
+def factors(mul: ir.Node | None) -> tuple[ir.Value, np.ndarray] | tuple[None, None]:
     """The two inputs of a Mul by a positive constant: the tensor, and that number."""
     if mul and mul.op_type == "Mul":
         for value, factor in (mul.inputs, reversed(mul.inputs)):
@@ -181,20 +193,20 @@ def factors(mul):
     return None, None
 
 
-def has_bias(mul):
+def has_bias(mul: ir.Node) -> bool:
     adds = [node for node in mul.successors() if node.op_type == "Add"]
     return any(scalar(value) is not None for add in adds for value in add.inputs)
 
 
-def like(op, op_type, inputs, domain=""):
+def like(op: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], domain: str = "") -> ir.Node:
     return ir.Node(domain, op_type, inputs, list(op.attributes.values()), name=op.name)
 
 
-def constant(number):
+def constant(number: np.ndarray) -> ir.Node:
     return ir.node("Constant", [], {"value": ir.tensor(np.asarray(number))})
 
 
-def set_constant(node, index, number):
+def set_constant(node: ir.Node, index: int, number: np.ndarray) -> None:
     """A new initializer, because the old one may be shared."""
     name = f"{node.outputs[0].name}_{node.inputs[index].name}"
     value = ir.Value(name=name, const_value=ir.tensor(np.asarray(number), name=name))
@@ -202,7 +214,7 @@ def set_constant(node, index, number):
     node.replace_input_with(index, value)
 
 
-def replace(node, value):
+def replace(node: ir.Node, value: ir.Value) -> None:
     """Give the readers of `node` another value. An output of the graph keeps its name and its type."""
     (old,) = node.outputs
     if old.is_graph_output():

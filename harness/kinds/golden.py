@@ -64,9 +64,17 @@ def _cases(source: Source, keys: GoldenKeys) -> list[Case]:
     if keys.data is not None:
         folders = find_data_sets(Path(keys.data))
         return [Case(read_values(folder, "input", source.inputs), folder) for folder in folders]
-    if isinstance(keys.inputs, str):
-        return [Case(given_feed(source, dict.fromkeys(source.inputs, Input(file=keys.inputs))))]
-    return [Case(given_feed(source, keys.inputs))]
+    inputs = _inputs_in_file(source, keys.inputs) if isinstance(keys.inputs, str) else keys.inputs
+    return [Case(given_feed(source, inputs))]
+
+
+def _inputs_in_file(source: Source, file: str) -> dict[str, Input]:
+    names = list(source.inputs)
+    if len(names) == 1:
+        return {names[0]: Input(file=file)}
+    if suffix_of(Path(file)) != ".npz":
+        raise Failure(f"the model has {len(names)} inputs, and {Path(file).name} can hold only one")
+    return {name: Input(file=file, array=name) for name in names}
 
 
 def _tolerance(keys: GoldenKeys) -> Tolerance:

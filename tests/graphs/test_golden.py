@@ -79,6 +79,7 @@ CASES = {
         "graph: $double, inputs: {x: {fill: 1}}, expect: {y: {fill: 2}}", "'shape'"
     ),
     "one_npz_for_everything": passes("graph: $two, inputs: two.npz, expect: two.npz"),
+    "one_array_for_two_inputs": fails("graph: $two, inputs: gap.pb, expect: two.npz", "can hold only one"),
     "npz_with_an_output_too_many": fails(TWO + ", expect: three.npz", "no output 'product'"),
     "stride_over_a_file": passes(TWO + ", expect: {sum: {file: two.npz, stride: 2}, gap: {file: gap.pb}}"),
     "file_of_another_type": fails(ONES + ", expect: {y: {file: integers.npy}}", "expected int64"),

@@ -29,6 +29,7 @@ GRAPH = "kind: graph, model: m.onnx"
         (PARITY + ", max_relative_error: 1", "all zeros would pass"),
         (GRAPH + ", expect: {}", "nothing to check"),
         (GRAPH + ", expect: {removed: []}", "checks nothing"),
+        (GRAPH + ", expect: {removed: 0}", "without 'passes'"),
         (GRAPH + ", passes: [extnded], expect: {removed: 1}", "did you mean 'extended'"),
     ],
 )

@@ -1,7 +1,7 @@
 """MaxPool and AveragePool for the reference evaluator.
 
-Its own give wrong answers for a padded MaxPool of stride 1 and for an AveragePool whose last window
-overhangs, and MaxPool loops in Python over every element.
+Its own MaxPool loops in Python over every element, and gives the wrong shape when padded at stride 1.
+Its AveragePool, under ceil_mode and count_include_pad, divides by more than the input and its padding.
 """
 
 import itertools

@@ -46,6 +46,8 @@ class GraphKeys(AgreementKeys, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.runtime("off")  # checks the session options
+        if not self.passes and self.expect.removed is not None:
+            raise KeyProblem("expect", "'removed' checks nothing without 'passes'")
         for name in self.passes:
             if name not in LEVELS and ":" not in name and "$" not in name:
                 ways = f"a level ({', '.join(LEVELS)}), file.py:function or package.module:function"
