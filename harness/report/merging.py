@@ -87,8 +87,7 @@ def _coverage_problems(shards: list[tuple[str, Shard]], tests: list[Result]) -> 
     if absent:
         problems.append(f"gap: no report is given for shard {_some(absent)}")
     if reported < plan.selected:
-        cause = "" if absent else "; a shard stopped early"
-        problems.append(f"missing tests: {reported} of the {plan.selected} selected have a result{cause}")
+        problems.append(f"missing tests: {reported} of the {plan.selected} selected have a result")
     elif reported > plan.selected:
         problems.append(f"extra tests: {reported} have a result, but {plan.selected} were selected")
     return problems

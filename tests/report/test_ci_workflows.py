@@ -1,0 +1,73 @@
+"""The scripts of the workflows that users copy, run as their CI would run them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support.project import REPOSITORY
+
+MATRIX = """
+    version: 1
+    opt_in: [nightly]
+    tests:
+      quick: {command: [$python, -c, pass]}
+      slow: {command: [$python, -c, pass], labels: [nightly]}
+"""
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the workflows are for Linux runners")
+
+
+def bash(project, script, **variables):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment = {
+        **inherited,
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "HARNESS_CACHE": str(project.cache),
+        **variables,
+    }
+    subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=project.path, env=environment, check=True)
+
+
+def merged_outcomes(project):
+    report = json.loads((project.path / "report/report.json").read_bytes())
+    return {test["name"]: test["outcome"] for test in report["tests"]}
+
+
+def test_the_github_workflow_keys_runs_and_merges_its_shards(project):
+    jobs = yaml.safe_load((REPOSITORY / ".github/workflows/model-matrix.yml").read_bytes())["jobs"]
+    scripts = {
+        step.get("id", step.get("name")): step.get("run") for job in jobs.values() for step in job["steps"]
+    }
+    project.write("matrix.yaml", MATRIX)
+    project.write("some durations.json", '{"quick": 1, "slow": 9}')
+    (project.path / "shards").mkdir()
+    inputs = {
+        "FILE": "matrix.yaml",
+        "SHARDS": "2",
+        "SELECT": "--with nightly",
+        "DURATIONS": "some durations.json",
+    }
+
+    bash(project, scripts["list"] + "\n" + scripts["assets"], SHARD="1", GITHUB_OUTPUT="outputs", **inputs)
+    for shard in "12":
+        bash(project, scripts["Run"], SHARD=shard, RUNNER_TEMP="shards", **inputs)
+    bash(project, scripts["Merge"], GITHUB_STEP_SUMMARY="summary.md")
+
+    outputs = dict(line.split("=") for line in (project.path / "outputs").read_text().splitlines())
+    assert outputs["shards"] == "[1,2]"
+    assert outputs["key"]
+    assert merged_outcomes(project) == {"quick": "passed", "slow": "passed"}
+    assert "Passed: 2 passed" in (project.path / "summary.md").read_text(encoding="utf-8")
+
+
+def test_the_gitlab_workflow_adds_the_nightly_tests_on_a_schedule(project):
+    jobs = yaml.safe_load((REPOSITORY / "examples/ci/gitlab.yml").read_bytes())
+    project.write("matrix.yaml", MATRIX)
+
+    bash(project, "\n".join(jobs["shard"]["script"]), CI_PIPELINE_SOURCE="schedule", CI_NODE_TOTAL="1")
+    bash(project, "\n".join(jobs["merge"]["script"]))
+
+    assert merged_outcomes(project) == {"quick": "passed", "slow": "passed"}
