@@ -1,7 +1,6 @@
 """`quant`, `quant2` and `nlp`: a model on integer kernels against its float references."""
 
 import functools
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from harness.inference import proof as proofs
 from harness.inference.comparison import gates, remarks, wording
 from harness.inference.comparison.metrics import Comparison
 from harness.inference.comparison.outputs import Workload, choose_output
-from harness.inference.comparison.predictions import Predictions, predict
+from harness.inference.comparison.predictions import Predictions, predict, values_file
 from harness.inference.comparison.references import CachedReference, Reference
 from harness.inference.datasets import Samples, dataset_digest, model_inputs, open_dataset
 from harness.inference.diagnosis import Experiment, evidence, run_experiments
@@ -57,10 +56,13 @@ def run(keys: QuantKeys, context: Context) -> None:
     work = _workload(keys, samples, subject.session, context)
     context.notes.extend(remarks.subset_remarks(keys, samples))
 
-    with tempfile.TemporaryDirectory(dir=context.out) as scratch:
-        predictions = _predict_all(keys, subject, references, work, context, fingerprint, Path(scratch))
+    try:
+        predictions = _predict_all(keys, subject, references, work, context, fingerprint)
         context.stage("comparing")
         comparison = Comparison(keys, work, {target: predictions[target] for target in targets})
+    finally:
+        for target in targets:
+            values_file(context.out, target).unlink(missing_ok=True)
     _publish(context, subject.proof, comparison)
     context.notes.extend(remarks.result_remarks(comparison))
 
@@ -137,23 +139,23 @@ def _predict_all(
     work: Workload,
     context: Context,
     fingerprint: str,
-    scratch: Path,
 ) -> dict[Target, Predictions]:
     """Shared references come first, as other tests may need them; those that one is computing come last."""
     cache = context.cache
-    data = dataset_digest(keys.dataset, cache)
+
+    def contents(model: Path) -> object:
+        return [fingerprint, dataset_digest(keys.dataset, cache), model_digest(model, cache)]
 
     def run_now(target: Target, open_model: Callable[[Workload], Session]) -> Predictions:
-        (scratch / target).mkdir()
-        return predict(open_model(work), work, target, scratch / target)
+        return predict(open_model(work), work, target, context.out)
 
     shared: dict[Target, CachedReference] = {}
     pending: dict[Target, Callable[[], Predictions]] = {}
     for reference in references:
-        contents = [fingerprint, data, model_digest(reference.file, cache)]
         is_timed = keys.min_speedup is not None and reference is references[0]
         if reference.is_cacheable and not is_timed:
-            shared[reference.target] = CachedReference(reference, work, cache, contents)
+            digests = functools.partial(contents, reference.file)
+            shared[reference.target] = CachedReference(reference, work, cache, digests)
             pending[reference.target] = shared[reference.target].predictions
         else:
             pending[reference.target] = functools.partial(run_now, reference.target, reference.open)

@@ -23,7 +23,7 @@ from harness.matrix.keys.save import SaveKeys
 MODEL_FILE = "model.onnx"
 
 _RANDOM_BATCHES = 2
-_FREE_LENGTH = 64  # of an axis that the model leaves free: enough for a ResNet's strides, few for a BERT
+_FREE_LENGTHS = (8, 64, 224, 1)  # tried in turn for the axes that a model leaves free
 
 
 def run(keys: SaveKeys, context: Context) -> None:
@@ -71,8 +71,9 @@ def _feeds(keys: SaveKeys, session: Session, context: Context) -> Iterator[tuple
     inputs = model_inputs(session)
     if keys.dataset is None:
         generator = np.random.default_rng(0)
+        length = _workable_length(session, keys.batch_size, generator)
         for _ in range(keys.batch_num or _RANDOM_BATCHES):
-            feed = {it.name: _random(it, keys.batch_size, generator) for it in inputs}
+            feed = {it.name: _random(it, keys.batch_size, length, generator) for it in inputs}
             rows = max((len(array) for array in feed.values() if array.ndim), default=1)
             yield feed, rows, "random inputs (give a 'dataset' for real ones)"
         return
@@ -82,8 +83,22 @@ def _feeds(keys: SaveKeys, session: Session, context: Context) -> Iterator[tuple
         yield batch.feed, batch.rows, f"the batch from sample {batch.indices[0]}"
 
 
-def _random(target: ModelInput, rows: int, generator: np.random.Generator) -> Array:
-    shape = [size or (_FREE_LENGTH if axis else rows) for axis, size in enumerate(target.shape)]
+def _workable_length(session: Session, rows: int, generator: np.random.Generator) -> int:
+    """A model does not say how many tokens it has positions for, nor how far it shrinks a picture."""
+    errors = []
+    for length in _FREE_LENGTHS:
+        feed = {it.name: _random(it, rows, length, generator) for it in model_inputs(session)}
+        try:
+            session.run(feed)
+        except Failure as error:
+            errors.append(str(error))
+        else:
+            return length
+    raise Failure(message(["the model does not run on random inputs: give a 'dataset'"], errors[:1]))
+
+
+def _random(target: ModelInput, rows: int, length: int, generator: np.random.Generator) -> Array:
+    shape = [size or (length if axis else rows) for axis, size in enumerate(target.shape)]
     if target.dtype.kind == "f":
         return np.asarray(generator.standard_normal(shape)).astype(target.dtype)
     if target.dtype.kind == "O":

@@ -43,7 +43,7 @@ def test_a_spoilt_activation_is_found_without_a_float_model(bench, deep):
 
 def test_flips_are_listed_with_their_interval(bench):
     failure = bench.compare(**bench.counted(40, 34)).failure
-    assert "against fp32: 6 samples lost and 0 gained; the loss is 4.01 to 23.80 points" in failure
+    assert "against fp32: 6 lost and 0 gained; the loss is 4.01 to 23.80 points" in failure
     assert "flipped from class 4 to 7: sample 34" in failure
     assert "look to the scales and not to the kernels" in failure
     assert "saturation" not in failure
@@ -73,7 +73,7 @@ def test_saturation_is_named_where_the_cpu_has_it_and_its_cure_works(bench):
 def test_layers_that_would_take_too_much_memory_are_left_alone(bench, monkeypatch, limit, said):
     monkeypatch.setattr(layers, "MOST_BYTES", limit)
     keys = bench.counted(50, 50)
-    then = "wide = Tile(scores, times)\nwq2 = QuantizeLinear(wide, step, zero)\ny = DequantizeLinear(wq2, step, zero)"
+    then = "t = Tile(scores, times)\nq = QuantizeLinear(t, step, zero)\ny = DequantizeLinear(q, step, zero)"
     models.answering_model(
         keys["quant_model"], [1] * 49 + [2], quantized=True, then=then, times=np.int64([1, 2000])
     )

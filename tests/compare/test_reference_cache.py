@@ -115,3 +115,17 @@ def test_a_test_does_its_other_work_before_it_waits_for_a_shared_reference(bench
         ["running", "int8"],
         ["waiting", "for"],
     ]
+
+
+def test_a_file_that_changes_during_the_run_is_not_cached_under_its_old_contents(bench):
+    keys = bench.counted(40, 40)
+
+    def replace_fp32(stage):
+        if stage == "running fp32":
+            models.answering_model(keys["fp32_model"], np.arange(50) % 10)
+
+    bench.on_stage = replace_fp32
+    with pytest.raises(SetupError, match="changed while the test ran"):
+        bench.compare(**keys)
+    bench.on_stage = lambda stage: None
+    assert bench.compare(**bench.counted(40, 40)).metrics["fp32"]["correct"] == 40

@@ -74,3 +74,15 @@ def test_a_file_that_gives_other_outputs_fails(bench, deep):
     assert judged.headline.startswith(
         "the saved model gives another output 'logits' for the batch from sample 0"
     )
+
+
+def test_free_axes_get_a_length_that_the_model_can_take(bench):
+    def with_window(width):
+        text = f"""g (uint8[n, 1, w] x) => (int32[n, 1, v] y) {{
+            padded = ConvInteger<kernel_shape = [{width}]>(x, window)
+            y = Identity(padded)
+        }}"""
+        return models.save_text_model(bench / "m.onnx", text, window=np.ones((1, 1, width), np.uint8))
+
+    assert bench.save(quant_model=with_window(100)).failure is None
+    assert bench.save(quant_model=with_window(999)).headline.endswith("random inputs: give a 'dataset'")

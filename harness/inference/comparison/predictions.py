@@ -28,21 +28,20 @@ RECORD = np.dtype(
     ]
 )
 _RECORDS_FILE = "records.bin"
-_VALUES_FILE = "values.f32"
 
 
 @dataclass(frozen=True)
 class Predictions:
     records: Array
-    folder: Path
+    kept: Path  # the outputs, if the workload keeps them
     cached: bool = False
 
     @classmethod
-    def load(cls, folder: Path, *, cached: bool) -> "Predictions":
-        return cls(np.fromfile(folder / _RECORDS_FILE, RECORD), folder, cached)
+    def load(cls, folder: Path, target: str, *, cached: bool) -> "Predictions":
+        return cls(np.fromfile(folder / _RECORDS_FILE, RECORD), values_file(folder, target), cached)
 
     def save(self) -> None:
-        self.records.tofile(self.folder / _RECORDS_FILE)
+        self.records.tofile(self.kept.with_name(_RECORDS_FILE))
 
     @property
     def classes(self) -> Array:
@@ -50,7 +49,7 @@ class Predictions:
 
     def values(self) -> Iterator[Array]:
         """Each sample's output in turn, flat and without padding."""
-        with (self.folder / _VALUES_FILE).open("rb") as file:
+        with self.kept.open("rb") as file:
             for size in self.records["size"]:
                 yield np.frombuffer(file.read(4 * size), np.float32).astype(np.float64)
 
@@ -63,10 +62,11 @@ def predict(session: Session, work: Workload, target: str, folder: Path) -> Pred
     """Run the whole workload. `folder` receives the outputs, if the workload keeps them."""
     records = np.zeros(work.count, RECORD)
     what = f"the output {work.output!r} of {target}"
+    kept = values_file(folder, target)
     first_output = None
     start = 0
     with ExitStack() as stack:
-        file = stack.enter_context((folder / _VALUES_FILE).open("wb")) if work.keeps_values else None
+        file = stack.enter_context(kept.open("wb")) if work.keeps_values else None
         for block in output_blocks(session, work, target, records):
             if block.size == 0:
                 raise Failure(f"{what} is empty for {work.samples.describe(start)}")
@@ -83,7 +83,11 @@ def predict(session: Session, work: Workload, target: str, folder: Path) -> Pred
             if file is not None:
                 file.write(np.ascontiguousarray(block, np.float32).data)
             start += len(block)
-    return Predictions(records, folder)
+    return Predictions(records, kept)
+
+
+def values_file(folder: Path, target: str) -> Path:
+    return folder / f"{target}.f32"
 
 
 def _describe(block: Array, records: Array) -> None:

@@ -1,9 +1,11 @@
 """The predictions that int8 is held against. Each is computed once, however many tests share it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from harness.errors import Failure
+from harness.errors import Failure, SetupError
 from harness.inference.comparison.outputs import Workload
 from harness.inference.comparison.predictions import Predictions, predict
 from harness.inference.constants import AS_STORED
@@ -17,9 +19,8 @@ from harness.store.cache import Cache
 from harness.store.locks import try_lock
 
 _SECTION = "predictions"
-_FEW_BATCHES = (
-    4  # up to here, dequantizing the weights for each batch is quicker than setting up to do it once
-)
+# Up to here, dequantizing the weights for each batch is quicker than setting up to do it once.
+_FEW_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,11 @@ class CachedReference:
     reference: Reference
     work: Workload
     cache: Cache
-    contents: object  # the digests of the model, the dataset and the runtime
+    contents: Callable[[], object]  # gives the digests of the model, the dataset and the runtime
 
     def is_being_computed(self) -> bool:
         """Whether another test is at work on it, so that asking for it now would mean waiting."""
-        entry = self.cache.computed_entry(_SECTION, self._key())
+        entry = self.cache.computed_entry(_SECTION, self._key)
         if entry.folder.exists():
             return False
         lock = try_lock(entry.lock_file)
@@ -68,13 +69,19 @@ class CachedReference:
         def build(folder: Path) -> None:
             nonlocal computed_here
             predict(reference.open(work), work, reference.target, folder).save()
+            if self._present_key() != self._key:
+                raise SetupError(f"{reference.file} or {work.samples.source} changed while the test ran")
             computed_here = True
 
         label = f"{reference.target} of {reference.file.name} on {work.count} samples"
-        folder = self.cache.computed(_SECTION, self._key(), build, label)
-        return Predictions.load(folder, cached=not computed_here)
+        folder = self.cache.computed(_SECTION, self._key, build, label)
+        return Predictions.load(folder, reference.target, cached=not computed_here)
 
+    @cached_property
     def _key(self) -> object:
+        return self._present_key()
+
+    def _present_key(self) -> object:
         settings = {name: getattr(self.work, name) for name in self.work.__dataclass_fields__}
         del settings["samples"]  # `contents` stands for them
-        return [self.contents, self.reference.target, self.reference.runtime, settings]
+        return [self.contents(), self.reference.target, self.reference.runtime, settings]

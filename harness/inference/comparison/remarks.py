@@ -8,6 +8,8 @@ from harness.inference.comparison.statistics import samples_needed
 from harness.inference.datasets import Samples, one_class_note
 from harness.matrix.keys.comparison import DEFAULT_MIN_ACCURACY, DEFAULT_THRESHOLD, Int8Keys, Quant2Keys
 
+_NEARLY_ENOUGH = 1.25
+
 
 def subset_remarks(keys: Int8Keys, samples: Samples) -> Iterator[str]:
     asked, count = keys.batch_size * keys.batch_num, keys.sample_count(len(samples))
@@ -31,18 +33,19 @@ def result_remarks(comparison: Comparison) -> Iterator[str]:
         and keys.acc_diff_threshold != DEFAULT_THRESHOLD
     ):
         yield "acc_diff_threshold does not apply: the model has no simulated form, so only fp32 is compared"
-    yield from _too_few_samples(comparison)
-    yield from _lucky_ties(comparison)
+    if all(spare_samples(comparison, reference) >= 0 for reference in comparison.references):
+        yield from _too_few_samples(comparison)
+        yield from _lucky_ties(comparison)
 
 
 def _too_few_samples(comparison: Comparison) -> Iterator[str]:
     count = comparison.work.count
     for reference, difference in comparison.differences.items():
-        if difference.interval is None or not difference.allowed or spare_samples(comparison, reference) < 0:
+        if difference.interval is None or not difference.allowed:
             continue
-        low, high = difference.interval
-        if (high - low) / 2 > difference.allowed and high > difference.allowed:
-            needed = samples_needed(difference.lost or 0, difference.gained or 0, count, difference.allowed)
+        _, high = difference.interval
+        needed = samples_needed(difference.lost or 0, difference.gained or 0, count, difference.allowed)
+        if high > difference.allowed and needed > _NEARLY_ENOUGH * count:
             yield (
                 f"{count} samples are too few to see a loss of {100 * difference.allowed:.2f} points: "
                 f"against {reference} it may be as much as {100 * high:.2f} (95% interval); "
@@ -56,7 +59,7 @@ def _lucky_ties(comparison: Comparison) -> Iterator[str]:
     for reference in comparison.references:
         is_clear = comparison.is_right(reference) & ~comparison.targets[reference].records["tied"]
         lucky = int((won_by_tie & is_clear).sum())
-        if 0 <= spare_samples(comparison, reference) < lucky:
+        if spare_samples(comparison, reference) < lucky:
             yield (
                 f"the pass against {reference} rests on ties: on {lucky} samples int8 gives the label and "
                 "another class the same score, and argmax takes the lower class"

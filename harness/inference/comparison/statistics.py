@@ -18,7 +18,7 @@ def samples_needed(lost: int, gained: int, samples: int, wanted_margin: float) -
     """Roughly how many samples give that margin, if predictions keep flipping at this rate."""
     flip_rate = (lost + gained) / samples
     # The first term is the normal approximation; the second is exact when nothing flips.
-    needed = max(_Z**2 * flip_rate / wanted_margin**2, _Z**2 / wanted_margin, samples + 1)
+    needed = max(_Z**2 * flip_rate / wanted_margin**2, _Z**2 / wanted_margin)
     step = 10 ** max(0, int(math.log10(needed)) - 1)
     return int(math.ceil(needed / step) * step)
 

@@ -46,7 +46,7 @@ def flips(comparison: Comparison) -> Iterator[str]:
         if difference.interval is not None and (difference.lost or difference.gained):
             low, high = difference.interval
             yield (
-                f"against {reference}: {difference.lost} samples lost and {difference.gained} gained; "
+                f"against {reference}: {difference.lost} lost and {difference.gained} gained; "
                 f"the loss is {100 * low:.2f} to {100 * high:.2f} points (95% interval)"
             )
     reference = worst_reference(comparison)

@@ -23,6 +23,7 @@ from harness.inference.sessions import Session, open_session
 from harness.matrix.keys.runtime import RuntimeKeys
 
 MOST_BYTES = 1 << 30  # for the two model files, and again for the tensors of one sample
+_COPIES = 8  # parsing, editing and loading a model take about five times its size
 _BYTES_A_VALUE = 8  # a float in each of two models
 _LAYERS_SHOWN = 3
 _CLOSE_DB = 3.0
@@ -37,14 +38,17 @@ def noisy_layers(
     indices: list[int],
     stop: threading.Event,
 ) -> Iterator[str]:
-    if sum(it.stat().st_size for it in (file, float_file) if it) > MOST_BYTES:
+    import psutil
+
+    most_bytes = min(MOST_BYTES, psutil.virtual_memory().available // _COPIES)
+    if sum(it.stat().st_size for it in (file, float_file) if it) > most_bytes:
         yield "the layers were not compared: the models are too large to hold twice"
         return
     quantized = load_model(file, weights=False)
     reference_file, reference, taps = _best_reference(quantized, file, float_file)
     if not taps:
         return
-    if _tapped_values(file, taps, work, indices[0]) * _BYTES_A_VALUE > MOST_BYTES:
+    if _tapped_values(file, taps, work, indices[0]) * _BYTES_A_VALUE > most_bytes:
         yield "the layers were not compared: the tensors of one sample are too large to hold at once"
         return
 

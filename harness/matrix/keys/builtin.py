@@ -9,7 +9,7 @@ from harness.matrix.keys.parity import ParityKeys
 from harness.matrix.keys.save import SaveKeys
 from harness.matrix.kind import Kind
 
-_COMPARISON = ("harness.kinds.comparison", "harness.inference.datasets.npz", "filelock")
+_COMPARISON = ("harness.kinds.comparison", "harness.inference.datasets.npz", "encodings.cp437")
 
 BUILTIN_KINDS = [
     Kind("command", CommandKeys, None),
@@ -17,7 +17,7 @@ BUILTIN_KINDS = [
     Kind("quant", QuantKeys, "harness.kinds.comparison:run", _COMPARISON),
     Kind("quant2", Quant2Keys, "harness.kinds.comparison:run", _COMPARISON),
     Kind("nlp", Quant2Keys, "harness.kinds.comparison:run", _COMPARISON),
-    Kind("save", SaveKeys, "harness.kinds.save:run", ("harness.kinds.save", "filelock")),
+    Kind("save", SaveKeys, "harness.kinds.save:run", ("harness.kinds.save",)),
     Kind("dot", DotKeys, "harness.kinds.dot:run", preload=("harness.kinds.dot",)),
     Kind("golden", GoldenKeys, "harness.kinds.golden:run", preload=("harness.kinds.golden",)),
     Kind("parity", ParityKeys, "harness.kinds.parity:run", preload=("harness.kinds.parity",)),
