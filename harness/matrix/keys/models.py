@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from harness.matrix.fields import KeyProblem, Keys, ModelPath, doc
+from harness.matrix.fields import Duration, KeyProblem, Keys, ModelPath, doc
 from harness.matrix.keys.datasets import Dataset
 
 IntegerType = Literal["int8", "uint8"]
@@ -82,3 +82,4 @@ class Quantize(Keys, frozen=True, kw_only=True):
 
 class DerivedModel(Keys, frozen=True, kw_only=True):
     quantize: Annotated[Quantize, doc("Made from a float model by onnxruntime's quantizer.")]
+    timeout: Annotated[Duration | None, doc("For the build, which no test's timeout counts.")] = None

@@ -1,0 +1,155 @@
+"""`when`: Python's syntax for conditions, over options, axes and facts. Nothing is ever executed."""
+
+import ast
+import operator
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from harness.errors import HarnessError, suggest
+from harness.matrix import facts, names, nodes, scalars
+from harness.matrix.nodes import Node, Scalar
+from harness.matrix.scope import Scope
+
+MAX_LENGTH = 2000
+_CONSTANTS = {"true": True, "false": False}
+_ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_SYNTAX = (
+    *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.Call),
+    *(ast.Compare, ast.Eq, ast.NotEq, ast.In, ast.NotIn, *_ORDERINGS),
+    *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple),
+)
+_GRAMMAR = "a guard is made of names, quoted text, numbers, lists, and, or, not, ==, !=, <, <=, >, >= and in"
+
+
+def false_guard(node: Node, scope: Scope, defines: Mapping[str, str]) -> str | None:
+    """Return the text of the first guard that does not hold, if there is one."""
+    problems = scope.surroundings.problems
+    false = []
+    for guard in nodes.items_of(scope.expand(node)):
+        text = " ".join(problems.text(guard).split())
+        try:
+            if not _Evaluation(scope, defines).holds(names.bind(text, _variable)):
+                false.append(names.bind(text, names.as_written))
+        except (HarnessError, ValueError) as error:
+            raise problems.add(guard.place, f"when: {error}") from None
+    return false[0] if false else None
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> tuple[ast.expr, list[str]]:
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"a guard may have at most {MAX_LENGTH} characters")
+    try:
+        tree = ast.parse(text, mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError(f"cannot read {text!r}: {_GRAMMAR}") from None
+    parts = list(ast.walk(tree))
+    if not all(isinstance(part, _SYNTAX) for part in parts):
+        raise ValueError(f"cannot read {text!r}: {_GRAMMAR}")
+    calls = [part for part in parts if isinstance(part, ast.Call)]
+    for call in calls:
+        function = ast.unparse(call.func)
+        if function not in facts.FUNCTIONS:
+            raise ValueError(f"unknown function {function!r}{suggest(function, facts.FUNCTIONS)}")
+        if len(call.args) != 1:
+            raise ValueError(f"{function} takes one name, as in {function}('name')")
+    called = [call.func for call in calls]
+    return tree, [part.id for part in parts if isinstance(part, ast.Name) and part not in called]
+
+
+class _Evaluation:
+    def __init__(self, scope: Scope, defines: Mapping[str, str]) -> None:
+        self._scope = scope
+        self._defines = defines
+
+    def holds(self, text: str) -> bool:
+        tree, used = _parse(text)
+        # Checked up front, so that a typo after `linux or` shows on every platform.
+        for name in used:
+            if self._scope.get(name) is None and name not in facts.NAMES and name not in _CONSTANTS:
+                hint = suggest(name, [*self._scope.names(), *facts.NAMES]) or "; text needs quotes"
+                raise ValueError(f"unknown name {name!r}{hint}")
+        try:
+            return _truth(self._value(tree))
+        except RecursionError:
+            raise ValueError("the guard nests too deeply") from None
+
+    def _value(self, tree: ast.expr) -> Any:
+        match tree:
+            case ast.BoolOp(op=op, values=operands):
+                combine = all if isinstance(op, ast.And) else any
+                return combine(_truth(self._value(operand)) for operand in operands)
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return not _truth(self._value(operand))
+            case ast.UnaryOp(operand=operand):
+                return -_number(self._value(operand))
+            case ast.Compare(left=left, ops=ops, comparators=others):
+                values = [self._value(operand) for operand in (left, *others)]
+                return all(map(_compare, values, ops, values[1:]))
+            case ast.Call(func=ast.Name(id=function), args=[argument]):
+                return facts.FUNCTIONS[function](str(self._value(argument)))
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [self._value(item) for item in items]
+            case ast.Name(id=name):
+                return self._named(name)
+        assert isinstance(tree, ast.Constant)
+        return tree.value
+
+    def _named(self, name: str) -> Any:
+        node = self._scope.get(name)
+        if node is not None:
+            return _contents(node)
+        return _CONSTANTS[name] if name in _CONSTANTS else facts.fact(name, self._defines)
+
+
+def _contents(node: Node) -> Any:
+    """Scalars stay text: what they are compared with decides how they are read."""
+    if isinstance(node, Scalar):
+        return names.bind(node.text, _variable)
+    if isinstance(node, nodes.Sequence):
+        return [_contents(item) for item in node.items]
+    return list(node.entries)
+
+
+def _variable(name: str) -> str:
+    space, rest = names.split(name)
+    if space != "env":
+        return names.as_written(name)
+    return names.environment_value(rest if ":" in rest else f"{rest}:-", _variable)
+
+
+def _truth(value: Any) -> bool:
+    if isinstance(value, str) and (switch := scalars.boolean(value)) is not None:
+        return switch
+    return bool(value)
+
+
+def _number(value: Any) -> float:
+    number = scalars.number(str(value))
+    if number is None:
+        raise ValueError(f"{value!r} is not a number")
+    return number
+
+
+def _compare(left: Any, op: ast.cmpop, right: Any) -> bool:
+    if isinstance(op, ast.Eq | ast.NotEq):
+        return _equal(left, right) == isinstance(op, ast.Eq)
+    if not isinstance(op, ast.In | ast.NotIn):
+        return bool(_ORDERINGS[type(op)](_number(left), _number(right)))
+    if isinstance(left, list):
+        raise ValueError("'in' looks for one item, not a list")
+    is_in = any(_equal(left, item) for item in right) if isinstance(right, list) else str(left) in str(right)
+    return is_in == isinstance(op, ast.In)
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, list) or isinstance(right, list):
+        if not (isinstance(left, list) and isinstance(right, list)):
+            raise ValueError("a list never equals a single value; use 'in'")
+        return len(left) == len(right) and all(map(_equal, left, right))
+    if isinstance(left, bool) or isinstance(right, bool):
+        return _truth(left) == _truth(right)
+    if isinstance(left, str) and isinstance(right, str):
+        return left == right
+    return scalars.number(str(left)) == scalars.number(str(right))

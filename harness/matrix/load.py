@@ -1,0 +1,177 @@
+"""Reading a matrix, and reporting all of its mistakes at once."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.inspect import type_info
+
+from harness.errors import MatrixError
+from harness.matrix import nodes
+from harness.matrix.convert import Converter, bare
+from harness.matrix.documents import NAMED_SECTIONS, Entry, named_entries, read_documents
+from harness.matrix.expansion import Expansion
+from harness.matrix.fields import ModelPath
+from harness.matrix.keys.assets import Asset
+from harness.matrix.keys.builtin import BUILTIN_KINDS
+from harness.matrix.keys.datasets import Dataset
+from harness.matrix.keys.models import DerivedModel
+from harness.matrix.kind import Kind
+from harness.matrix.layers import Layers
+from harness.matrix.merging import Merger
+from harness.matrix.model import FinalText, Matrix, Test, resources_among, uses_of
+from harness.matrix.nodes import Invalid, Node, Problems
+from harness.matrix.options import option_value
+from harness.matrix.scope import RESERVED, Scope, Surroundings
+from harness.matrix.ties import find_cycle, resolve_ties
+
+Jobs = Annotated[int, Meta(ge=1)]
+
+
+def load_matrix(
+    path: Path,
+    *,
+    defines: Mapping[str, str] = MappingProxyType({}),
+    kinds: Sequence[Kind] = BUILTIN_KINDS,
+    require_checksums: bool = True,
+) -> Matrix:
+    problems = Problems()
+    try:
+        matrix = _Loader(path, defines, problems).load(kinds, require_checksums)
+    except MatrixError as fatal:
+        raise problems.error(*fatal.problems) from None
+    if problems:
+        raise problems.error()
+    return matrix
+
+
+class _Loader:
+    def __init__(self, path: Path, defines: Mapping[str, str], problems: Problems) -> None:
+        self._defines = defines
+        self._problems = problems
+        self._root = read_documents(path, problems)
+        self._entries = {section: named_entries(self._root, section, problems) for section in NAMED_SECTIONS}
+        self._places = {
+            section: {entry.name: entry.place for entry in self._entries[section]}
+            for section in ("options", "assets", "models")
+        }
+        self._converter = Converter(problems, self._places["models"])
+        self._options = self._read_options()
+
+    def load(self, kinds: Sequence[Kind], require_checksums: bool) -> Matrix:
+        assets = self._section("assets", Asset)
+        if require_checksums:
+            self._check_checksums(assets)
+        datasets = self._section("datasets", Dataset)
+        self._converter.datasets = {
+            entry.name: datasets.get(entry.name) for entry in self._entries["datasets"]
+        }
+        models = self._section("models", ModelPath | DerivedModel)
+        self._check_resources({"assets": assets, "models": models})
+        documents = self._root.flattened()
+        opt_in = [self._top_level(it.sections, "opt_in", list[FinalText]) or [] for it in documents]
+        jobs = [self._top_level(it.sections, "jobs", Jobs) for it in reversed(documents)]
+        return Matrix(
+            path=self._root.path,
+            files=[document.path for document in documents],
+            options=list(self._places["options"]),
+            assets=assets,
+            asset_places=self._places["assets"],
+            models=models,
+            tests=self._read_tests(kinds),
+            opt_in=frozenset(label for labels in opt_in for label in labels),
+            jobs=next(filter(None, jobs), None),
+        )
+
+    def _read_options(self) -> Scope:
+        for section in ("options", "assets"):
+            self._problems.subject = section
+            for name, place in self._places[section].items():
+                if name in RESERVED or name.startswith(("env.", "tests.", "models.")):
+                    self._problems.add(place, f"the name {name!r} is reserved")
+                elif section == "assets" and name in self._places["options"]:
+                    self._problems.add(
+                        place, f"{name!r} is also an option, at {self._places['options'][name]}"
+                    )
+        values = {}
+        for entry in self._entries["options"]:
+            self._problems.subject = f"options.{entry.name}"
+            try:
+                values[entry.name] = option_value(entry.name, entry.node, self._defines, self._problems)
+            except Invalid:
+                values[entry.name] = nodes.scalar(entry.place, "")
+        scope = Scope(values, Surroundings(self._problems, self._places["assets"], self._places["models"]))
+        for name in values:
+            self._problems.subject = f"options.{name}"
+            with suppress(Invalid):
+                scope.get(name)
+        return scope
+
+    def _section(self, section: str, annotation: Any) -> dict[str, Any]:
+        entries: list[Entry] = self._entries[section]
+        values = {}
+        info = bare(type_info(annotation)) if entries else None
+        for entry in entries:
+            self._problems.subject = f"{section}.{entry.name}"
+            with suppress(Invalid):
+                assert info is not None
+                values[entry.name] = self._converter.convert(
+                    self._options.expand(entry.node), info, entry.name
+                )
+        return values
+
+    def _top_level(self, sections: dict[str, Node], key: str, annotation: Any) -> Any:
+        self._problems.subject = ""
+        with suppress(Invalid):
+            if key in sections:
+                return self._converter.convert(
+                    self._options.expand(sections[key]), type_info(annotation), key
+                )
+        return None
+
+    def _check_checksums(self, assets: dict[str, Asset]) -> None:
+        for name, asset in assets.items():
+            for file in asset.unpinned():
+                self._problems.subject = f"assets.{name}"
+                url = f"the url of {file!r}" if file else "a url"
+                message = f"{url} needs a sha256, sha512 or md5; `harness pin` writes it"
+                self._problems.add(self._places["assets"][name], message)
+
+    def _check_resources(self, sections: dict[str, dict[str, Any]]) -> None:
+        ingredients = {}
+        for section, definitions in sections.items():
+            for name, definition in definitions.items():
+                self._problems.subject = f"{section}.{name}"
+                uses = uses_of(definition)
+                ingredients[section, name] = resources_among(uses)
+                is_built = isinstance(definition, Asset) and bool(definition.command)
+                for space, rest in uses:
+                    if space == "tests" or (space == "out" and not is_built):
+                        used = f"${{tests.{rest}}}" if rest else "$out"
+                        message = (
+                            f"{used} belongs to one test, but {section} are shared between tests and runs"
+                        )
+                        self._problems.add(self._places[section][name], message)
+        if cycle := find_cycle(ingredients):
+            section, name = cycle[0]
+            self._problems.subject = f"{section}.{name}"
+            self._problems.add(
+                self._places[section][name], f"a cycle: {' -> '.join(step for _, step in cycle)}"
+            )
+
+    def _read_tests(self, kinds: Sequence[Kind]) -> dict[str, Test]:
+        merger = Merger(kinds, self._options, self._converter, self._defines)
+        layers = Layers(
+            self._root, self._entries["templates"], merger.known_keys, self._options, self._converter
+        )
+        expansion = Expansion(layers, merger, self._options, self._converter)
+        for entry in self._entries["tests"]:
+            expansion.add(entry)
+        layers.check_unused_templates()
+        if expansion.knows_all_names:
+            layers.report_unmatched(list(expansion.places))
+            resolve_ties(expansion.tests, expansion.places, self._problems)
+        return expansion.tests
