@@ -6,7 +6,8 @@ import sys
 import threading
 from pathlib import Path
 
-from harness.errors import HarnessError, SetupError
+from harness.cli.selection import add_matrix_arguments, matrix_file
+from harness.errors import HarnessError, SetupError, suggest
 from harness.matrix import names
 from harness.matrix.load import load_matrix
 from harness.matrix.model import Matrix
@@ -22,16 +23,12 @@ SOME_FAILED = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("matrix", nargs="?", type=Path, default=Path("matrix.yaml"))
-    parser.add_argument(
-        "-D", dest="defines", action="append", default=[], metavar="NAME=VALUE", help="set an option"
-    )
+    add_matrix_arguments(parser)
     parser.add_argument("--cache", type=Path, metavar="DIR", help="where the downloads are kept")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    defines = dict(define.partition("=")[::2] for define in arguments.defines)
-    matrix = load_matrix(arguments.matrix, defines=defines, require_checksums=False)
+    matrix = _load(matrix_file(arguments.matrix), arguments.define or [])
     unpinned = [(name, file) for name, asset in matrix.assets.items() for file in asset.unpinned()]
     if not unpinned:
         print("every download already has a checksum")
@@ -52,18 +49,28 @@ def run(arguments: argparse.Namespace) -> int:
     return SOME_FAILED if failed else 0
 
 
+def _load(path: Path, settings: list[str]) -> Matrix:
+    defines = dict(setting.partition("=")[::2] for setting in settings)
+    matrix = load_matrix(path, defines=defines, require_checksums=False)
+    for setting in settings:
+        name, equals, _ = setting.partition("=")
+        if not equals or name not in matrix.options:
+            raise HarnessError(f"-D {name}: expected an option, as name=value{suggest(name, matrix.options)}")
+    return matrix
+
+
 def _pin(matrix: Matrix, name: str, file: str | None, fetcher: Fetcher) -> str:
-    matrix_file = matrix.asset_places[name].file
+    home = matrix.asset_places[name].file
     keys = ["assets", name] if file is None else ["assets", name, "files", file]
     asset = names.bind(matrix.assets[name], _environment_only)
-    source = source_of(name, asset, names.bind(file, _environment_only), matrix_file.parent)
+    source = source_of(name, asset, names.bind(file, _environment_only), home.parent)
     algorithm = "sha256"
     with contextlib.suppress(SetupError):  # Reported below, with the checksum to copy.
-        algorithm = DownloadEntry(matrix_file, keys).algorithm
+        algorithm = DownloadEntry(home, keys).algorithm
     digits = hex_of(fetcher.pin(source, algorithm))
     try:
         # Read again: the file may have been edited during a long download.
-        DownloadEntry(matrix_file, keys).write(digits)
+        DownloadEntry(home, keys).write(digits)
     except (SetupError, OSError) as error:
         raise SetupError(f"{error}; write it in yourself: {algorithm}: {digits}") from None
     return f"pinned {source.label}: {algorithm}: {digits}"
