@@ -26,15 +26,12 @@ class Row:
 
 
 class Table(ABC):
-    path: str
-    columns: list[str]
-
     @abstractmethod
     def rows(self, columns: Sequence[str], start: tuple[int, int] | None = None) -> Iterator[Row]:
         """The cells of these columns, from the first row or from the one at this line number and offset."""
 
-    def has(self, column: str) -> bool:
-        return bool(_positions(column, self.columns))
+    @abstractmethod
+    def has(self, column: str) -> bool: ...
 
 
 def open_table(path: str, known_column: str, quoted: bool | None) -> Table:
@@ -43,13 +40,16 @@ def open_table(path: str, known_column: str, quoted: bool | None) -> Table:
     if not top:
         raise Failure(f"{path}: the dataset is empty: it holds no samples")
     if top[0].text.lstrip().startswith(("{", "[")):
-        return JsonLines(path, top[0])
+        return JsonLines(path)
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD_LENGTH))
-    for line in top:
+    for position, line in enumerate(top):
         # A lone column has no delimiter; the suffix still says whether quotes are syntax.
         delimiters = [it for it in _DELIMITERS if it in line.text]
         for delimiter in delimiters or ("," if path.lower().endswith(".csv") else "\t"):
-            if _positions(known_column, _header(line, delimiter)):
+            names = _header(line, delimiter)
+            # Full rows above it would make this a row of data that happens to hold the word.
+            under_titles = all(sum(map(bool, _header(it, delimiter))) < len(names) for it in top[:position])
+            if _positions(known_column, names) and under_titles:
                 return Delimited(path, line, delimiter, quoted)
     raise _no_column(path, known_column, _header(top[0], max(_DELIMITERS, key=top[0].text.count)))
 
@@ -63,6 +63,9 @@ class Delimited(Table):
         if quoted is None:
             quoted = delimiter != "\t" or '"' in header.text or self._tsv_is_quoted()
         self._quoted = quoted
+
+    def has(self, column: str) -> bool:
+        return bool(_positions(column, self.columns))
 
     def rows(self, columns: Sequence[str], start: tuple[int, int] | None = None) -> Iterator[Row]:
         positions = [self._position(column) for column in columns]
@@ -148,9 +151,11 @@ class Delimited(Table):
 
 
 class JsonLines(Table):
-    def __init__(self, path: str, first: Line) -> None:
+    def __init__(self, path: str) -> None:
         self.path = path
-        self.columns = list(self._parse(first))
+
+    def has(self, column: str) -> bool:
+        return any(_positions(column, list(self._parse(line))) for line in filled_lines(self.path))
 
     def rows(self, columns: Sequence[str], start: tuple[int, int] | None = None) -> Iterator[Row]:
         for line in read_lines(self.path, *(start or ())):

@@ -14,7 +14,7 @@ from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
 from onnxruntime.quantization.quant_utils import add_infer_metadata
 
-from harness.inference.proto import ModelProto, NodeProto, TensorProto, all_nodes
+from harness.inference.proto import GraphProto, ModelProto, NodeProto, TensorProto, all_nodes
 from harness.inference.quantize.calibration import Ranges
 from harness.inference.quantize.channels import quantize_channels
 from harness.matrix.keys.models import Quantize
@@ -42,7 +42,9 @@ def static(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges
         extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
         **_shared_arguments(nodes, keys),
     )
+    chosen = {node.name for node in nodes}
     result: ModelProto = quantizer.quantize_model()
+    _keep_the_rest_in_float(result.graph, chosen)
     return _sorted(result)
 
 
@@ -95,6 +97,18 @@ def _shared_arguments(nodes: Sequence[NodeProto], keys: Quantize) -> dict[str, A
         "nodes_to_exclude": [],
         "op_types_to_quantize": sorted({node.op_type for node in nodes}),
     }
+
+
+def _keep_the_rest_in_float(graph: GraphProto, chosen: set[str]) -> None:
+    """On loading, onnxruntime would itself quantize a layer that lies between a DQ and a Q."""
+    dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    for node in list(graph.node):
+        is_layer = node.op_type in ("Conv", "ConvTranspose", "Gemm")
+        if is_layer and node.name not in chosen and node.input[0] in dequantized:
+            # A Sum of one tensor is a copy that, unlike an Identity, the optimizer keeps.
+            copy = f"{node.output[0]}_float_input"
+            graph.node.add(op_type="Sum", name=copy, input=[node.input[0]], output=[copy])
+            node.input[0] = copy
 
 
 def _names_as_matmuls(nodes: Sequence[NodeProto]) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.errors import Failure
 from harness.inference.kernels import INTEGER_PRODUCTS, PACKED_PRODUCTS, QDQ_OPS
 from harness.inference.models import external_locations, load_model
-from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_nodes, node_label
+from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_nodes, attribute, node_label
 from harness.inference.quantize.job import Job
 from harness.inference.sessions import open_session
 from harness.matrix.keys.runtime import RuntimeKeys
@@ -51,7 +51,10 @@ def prepare(model: ModelProto, job: Job) -> ModelProto:
     weights = {it.name for it in model.graph.initializer}
     for listed in [it for it in model.graph.input if it.name in weights]:
         model.graph.input.remove(listed)
-    return _fold(model, job) if _needs_folding(model.graph) else model
+    if _needs_folding(model.graph):
+        model = _fold(model, job)
+    _absorb_gemm_factors(model.graph)
+    return model
 
 
 def _upgrade(model: ModelProto, opset: int, job: Job) -> ModelProto:
@@ -105,3 +108,20 @@ def _fold(model: ModelProto, job: Job) -> ModelProto:
     del result.opset_import[:]
     result.opset_import.extend(model.opset_import)
     return result
+
+
+def _absorb_gemm_factors(graph: GraphProto) -> None:
+    """Multiply `alpha` into the weights and `beta` into the bias: the quantizer handles only 1."""
+    stored = {it.name: it for it in graph.initializer}
+    for node in (node for node in graph.node if node.op_type == "Gemm"):
+        for position, (name, key) in enumerate(zip(node.input[1:], ("alpha", "beta"), strict=False), start=1):
+            factor = attribute(node, key)
+            if factor is None or factor.f == 1 or name not in stored:
+                continue
+            from onnx import numpy_helper
+
+            node.input[position] = f"{node.output[0]}_{name}_times_{key}"
+            values = numpy_helper.to_array(stored[name])
+            scaled = (values * factor.f).astype(values.dtype)
+            graph.initializer.append(numpy_helper.from_array(scaled, node.input[position]))
+            factor.f = 1
