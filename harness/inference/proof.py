@@ -36,6 +36,7 @@ class Form(Struct, kw_only=True):
     qdq: bool
     integer: bool  # it holds integer or packed kernels, as dynamic, QOperator and weights-only models do
     quantized_weights: bool
+    expects_nan: bool  # it replaces missing values itself
 
     @property
     def is_quantized(self) -> bool:
@@ -45,6 +46,7 @@ class Form(Struct, kw_only=True):
 class Proof(Struct, kw_only=True):
     stored: Form
     kernels: Kernels | None  # None when the provider compiles the graph
+    only_in_subgraphs: bool = False  # so the data may never reach the integer kernels
     products_on_cpu: dict[str, int] = {}  # by op type: those that another provider did not take
 
     @property
@@ -58,6 +60,7 @@ def form_of(model: ModelProto) -> Form:
         qdq=any(node.op_type in QDQ_OPS for node in nodes),
         integer=any(is_integer_kernel(node) or node.op_type in PACKED_PRODUCTS for node in nodes),
         quantized_weights=bool(count_kernels(model.graph).fallbacks),
+        expects_nan=any(node.op_type in ("Imputer", "IsNaN") for node in nodes),
     )
 
 
@@ -83,6 +86,7 @@ def read_proof(
     proof = Proof(stored=form_of(stored), kernels=None)
     if optimized is not None:
         proof.kernels = _kernels_that_run(stored, optimized, runtime)
+        proof.only_in_subgraphs = not any(map(is_integer_kernel, optimized.graph.node))
     if runtime.provider != CPU:
         on_cpu = session.assignment().get(CPU, Counter())
         proof.products_on_cpu = {op: count for op, count in sorted(on_cpu.items()) if op in PRODUCTS}

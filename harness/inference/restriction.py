@@ -16,6 +16,8 @@ from harness.inference.op_names import select_op_types
 from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_graphs, all_nodes, subgraphs
 from harness.store.cache import Cache
 
+_MOVERS = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
 
 def restricted_model(file: Path, ops: Sequence[str], cache: Cache) -> Path:
     """A file, of the same name, in which only `ops` can become int8. With no `ops`, the file itself."""
@@ -56,9 +58,12 @@ class _Restriction:
             self.apply(body, constants)
         in_float = [node for node in graph.node if self._stays_in_float(node, constants)]
         replacements = self._store_float_weights(graph, in_float, constants)
+        rounded = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
         nodes = []
         for node in graph.node:
-            if self._stays_in_float(node, constants):
+            # Such a node computes nothing, and the int8 node after it may need to see the DQ through it.
+            only_passes_on = node.op_type in _MOVERS and node.output[0] not in rounded
+            if self._stays_in_float(node, constants) and not only_passes_on:
                 for position, name in enumerate(node.input):
                     if name not in replacements and name in self._dequantized:
                         replacements[name] = self._new_name(name)

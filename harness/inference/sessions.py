@@ -76,21 +76,25 @@ def open_session(
     *,
     threads: int = 1,
     optimized: Path | None = None,
+    profile: Path | None = None,
     name: str | None = None,
     weights_folder: Path | None = None,
     config: Mapping[str, str] = {},
 ) -> Session:
     """Load a model from a file or from its bytes. Raises Failure.
 
-    `optimized` receives the graph as it will run, `name` is what messages call the model,
-    `weights_folder` holds the external weights of a model given as bytes, and `config` adds session
-    config entries to the user's.
+    `optimized` receives the graph as it will run, `profile` begins the name of the profiler's file, `name`
+    is what messages call the model, `weights_folder` holds the external weights of a model given as bytes,
+    and `config` adds session config entries to the user's.
     """
     name = name or ("the model" if isinstance(model, bytes) else Path(model).name)
     require_provider(runtime.provider)
     options = _session_options(runtime, threads, config)
     if optimized is not None:
         options.optimized_model_filepath = str(optimized)
+    if profile is not None:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile)
     if weights_folder is not None:
         entry = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(entry, str(weights_folder))

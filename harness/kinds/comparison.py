@@ -1,6 +1,7 @@
 """`quant`, `quant2` and `nlp`: a model on integer kernels against its float references."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,13 @@ import numpy as np
 
 from harness.errors import Failure
 from harness.inference import proof as proofs
+from harness.inference.branches import ops_that_run
 from harness.inference.comparison import gates, remarks, wording
 from harness.inference.comparison.metrics import Comparison
 from harness.inference.comparison.outputs import Workload, choose_output
 from harness.inference.comparison.predictions import Predictions, predict, values_file
 from harness.inference.comparison.references import CachedReference, Reference
-from harness.inference.datasets import Samples, dataset_digest, model_inputs, open_dataset
+from harness.inference.datasets import Samples, batches, dataset_digest, model_inputs, open_dataset
 from harness.inference.diagnosis import Experiment, evidence, run_experiments
 from harness.inference.diagnosis.fallbacks import fallback_causes
 from harness.inference.diagnosis.layers import noisy_layers
@@ -30,6 +32,7 @@ from harness.matrix.keys.runtime import CPU
 from harness.results import ComparisonMetrics, TargetMetrics
 
 _SAMPLES_DIAGNOSED = 8
+_SAMPLES_PROFILED = 16
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,11 @@ def run(keys: QuantKeys, context: Context) -> None:
     context.stage("loading int8")
     subject = _open_subject(keys, context, fingerprint)
     _publish(context, subject.proof, None)
-    int8_problems = _int8_problems(keys, subject.proof, context)
+    int8_problems = _int8_problems(keys, subject, context)
     references = _references(keys, subject.proof)
     targets: list[Target] = [*(reference.target for reference in references), "int8"]
     gates.require_gates_apply(keys, targets, samples.source, has_labels=samples.labels is not None)
-    work = _workload(keys, samples, subject.session, context)
+    work = _workload(keys, samples, subject, context)
     context.notes.extend(remarks.subset_remarks(keys, samples))
 
     try:
@@ -67,6 +70,7 @@ def run(keys: QuantKeys, context: Context) -> None:
     context.notes.extend(remarks.result_remarks(comparison))
 
     wrong_outputs = gates.output_problems(comparison, samples_differ=lambda: _samples_differ(work, subject))
+    int8_problems += _unreached_kernels(keys, subject, work, context)
     problems = [*wrong_outputs, *int8_problems, *gates.speed_problems(comparison)]
     if not problems:
         return
@@ -90,17 +94,35 @@ def _open_subject(keys: QuantKeys, context: Context, fingerprint: str) -> _Subje
     return _Subject(file, session, proof)
 
 
-def _int8_problems(keys: QuantKeys, proof: proofs.Proof, context: Context) -> list[str]:
+def _int8_problems(keys: QuantKeys, subject: _Subject, context: Context) -> list[str]:
     """Raises where there is no int8 to measure, and returns the problems that leave some."""
+    proof = subject.proof
     problem = proofs.no_int8_problem(proof, keys)
     # Another provider leaves no choice but to waive the proof, so a float file must still not pass there.
     is_waived = not keys.verify_int8 and (proof.stored.is_quantized or keys.provider == CPU)
     if problem and not is_waived:
-        raise Failure(problem)
+        could_fuse = proof.fallbacks if keys.level in ("extended", "all") else []
+        causes = run_experiments([lambda _: fallback_causes(subject.file, could_fuse)])
+        raise Failure(wording.message([problem], causes))
     fallbacks = proofs.fallback_problems(proof, keys)
     if is_waived and (problem or fallbacks):
         context.note("verify_int8 is false: nothing proves that int8 ran on integer kernels")
     return [*proofs.provider_problems(proof, keys), *([] if is_waived else fallbacks)]
+
+
+def _unreached_kernels(keys: QuantKeys, subject: _Subject, work: Workload, context: Context) -> list[str]:
+    proof = subject.proof
+    if not (keys.verify_int8 and proof.kernels and proof.only_in_subgraphs):
+        return []
+    spread = range(0, work.count, math.ceil(work.count / _SAMPLES_PROFILED))
+    feeds = (
+        batch.feed for batch in batches(work.samples, spread, model_inputs(subject.session), work.batch_size)
+    )
+    if ops_that_run(subject.file, keys.runtime(), feeds, context.out).isdisjoint(proof.kernels.integer):
+        return [
+            f"int8 is not int8: its integer kernels lie in a branch that none of {len(spread)} samples took"
+        ]
+    return []
 
 
 def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
@@ -118,8 +140,8 @@ def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
     return references
 
 
-def _workload(keys: QuantKeys, samples: Samples, session: Session, context: Context) -> Workload:
-    has_labels = samples.labels is not None
+def _workload(keys: QuantKeys, samples: Samples, subject: _Subject, context: Context) -> Workload:
+    session, has_labels = subject.session, samples.labels is not None
     return Workload(
         samples=samples,
         count=keys.sample_count(len(samples)),
@@ -128,6 +150,7 @@ def _workload(keys: QuantKeys, samples: Samples, session: Session, context: Cont
         output=choose_output(session, keys.output, has_labels=has_labels),
         is_only_output=len(session.outputs) == 1,
         checks_all_outputs=keys.output is None,
+        allows_nan_inputs=subject.proof.stored.expects_nan,
         keeps_values=keys.min_cosine is not None or not has_labels,
     )
 

@@ -268,3 +268,11 @@ def test_too_few_samples_get_a_remark_and_still_pass(bench):
     assert small.failure is None
     assert small.notes[0].startswith("20 samples are too few to see a loss of 10.00 points")
     assert bench.compare(**bench.counted(50, 50), acc_diff_threshold=0.1).notes == []
+
+
+def test_nan_in_the_data_is_not_rounded_away(bench):
+    inputs = ONE_HOT.copy()
+    inputs[13, 0] = np.nan
+    keys = pair(bench) | {"dataset": models.save_dataset(bench / "d.npz", LABELS, x=inputs)}
+    del keys["fp32_model"]
+    assert bench.compare(**keys).headline.endswith("the input 'x' holds NaN, first at sample 13")

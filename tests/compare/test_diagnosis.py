@@ -98,7 +98,7 @@ def test_an_experiment_that_breaks_or_hangs_costs_only_its_own_lines():
             "found first",
             "part of the diagnosis could not be made: MemoryError",
             "found second",
-            "the diagnosis was cut short after 0.4 s",
+            "the diagnosis was cut short after 0.2 s",
         ]
     finally:
         release.set()

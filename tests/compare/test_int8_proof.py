@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 from support import models
 
 WHOLE_WEIGHTS = np.random.default_rng(0).integers(-8, 8, (32, 16))
@@ -159,3 +160,36 @@ def test_ops_to_quantize_reaches_into_subgraphs(bench, deep):
 )
 def test_ops_to_quantize_that_quantize_nothing_fail(bench, deep, ops, said):
     assert said in bench.compare(**deep.keys(ops_to_quantize=ops)).headline
+
+
+def test_integer_kernels_in_a_branch_that_is_never_taken_do_not_count(bench):
+    keys = bench.counted(50, 50)
+    weights = np.eye(10)[np.arange(50) % 10]
+    text = """g (float[n, 50] x) => (float[n, 10] y) {
+        total = ReduceSum<keepdims = 0>(x)
+        is_large = Greater(total, limit)
+        y = If(is_large) <
+            then_branch = a () => (float[n, 10] r) { r = com.microsoft.DynamicQuantizeMatMul(x, q, one) },
+            else_branch = b () => (float[n, 10] s) { s = MatMul(x, w) }
+        >
+    }"""
+    constants = {"w": np.float32(weights), "q": np.int8(weights), "one": np.float32(1)}
+    models.save_text_model(keys["quant_model"], text, limit=np.float32(0), **constants)
+    assert bench.compare(**keys).failure is None
+    models.save_text_model(keys["quant_model"], text, limit=np.float32(99), **constants)
+    assert "lie in a branch that none of 13 samples took" in bench.compare(**keys).headline
+
+
+def test_ops_to_quantize_lets_an_int8_op_see_through_a_reshape(bench):
+    def reshape_first(model):
+        (product,) = (node for node in model.graph.node if node.name == "product")
+        product.input[0] = "reshaped"
+        model.graph.initializer.append(numpy_helper.from_array(np.int64([-1, 1, 50]), "shape"))
+        model.graph.node.insert(2, helper.make_node("Reshape", ["xd", "shape"], ["reshaped"]))
+
+    keys = bench.counted(50, 50)
+    models.answering_model(
+        keys["quant_model"], np.arange(50) % 10, quantized=True, then="y = Flatten(scores)"
+    )
+    models.edited(keys["quant_model"], keys["quant_model"], reshape_first)
+    assert bench.compare(**keys, ops_to_quantize=["matmul"]).failure is None

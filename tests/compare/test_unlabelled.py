@@ -106,7 +106,7 @@ def test_padding_counts_neither_for_nor_against(bench):
 
 
 def test_large_outputs_are_not_held_in_memory_nor_left_behind(bench):
-    keys = embedding_keys(bench, then="y = Tile(scores, times)", times=np.int64([1, 8192]))
+    keys = embedding_keys(bench, then="y = Tile(scores, times)", times=np.int64([1, 4096]))
     tracemalloc.start()
     try:
         judged = bench.compare(**keys | {"batch_size": 1}, min_cosine=0.99)
@@ -114,5 +114,13 @@ def test_large_outputs_are_not_held_in_memory_nor_left_behind(bench):
     finally:
         tracemalloc.stop()
     assert judged.failure is None
-    assert peak < 50 * 16 * 8192 * 4 / 3
+    assert peak < 50 * 16 * 4096 * 4 / 3
     assert list(judged.out.iterdir()) == []
+
+
+def test_agreement_on_one_class_alone_is_remarked_on(bench):
+    keys = embedding_keys(bench, then="y = Max(scores, bias)", bias=np.float32(9 * np.eye(16)[3]))
+    judged = bench.compare(**keys, min_agreement=1)
+    assert judged.failure is None
+    (note,) = judged.notes
+    assert note.startswith("fp32 predicts the same for every sample")

@@ -122,11 +122,16 @@ class Comparison:
 
 
 def _cosine(first: Array, second: Array) -> float:
-    lengths = math.sqrt(float(first @ first) * float(second @ second))
+    lengths = math.sqrt(_dot(first, first) * _dot(second, second))
     if lengths == 0:
         return 0.0 if first.any() or second.any() else 1.0
-    cosine = float(first @ second) / lengths
+    cosine = _dot(first, second) / lengths
     return min(cosine, 1.0) if math.isfinite(cosine) else 0.0
+
+
+def _dot(first: Array, second: Array) -> float:
+    # `@` would wake BLAS's threads, one for each core, which other tests are using.
+    return float(np.einsum("i,i", first, second))
 
 
 def _shape(record: Array) -> str:

@@ -27,6 +27,7 @@ class Workload:
     output: str  # by the quantized model's name for it
     is_only_output: bool  # and so may go by another name in another model
     checks_all_outputs: bool  # for NaN
+    allows_nan_inputs: bool
     keeps_values: bool  # cosines need them
 
     @cached_property
@@ -67,6 +68,15 @@ def output_blocks(session: Session, work: Workload, target: str, records: Array)
     return _merged(_blocks(session, work, target, records["batch"], records["seconds"]))
 
 
+def _require_no_nan(batch: Batch, samples: Samples) -> None:
+    """Rounding turns NaN into a number, so no output would show it."""
+    for name, values in batch.feed.items():
+        if values.dtype.kind == "f" and np.isnan(values).any():
+            row = int(np.isnan(values).reshape(len(values), -1).any(axis=1).argmax())
+            where = samples.describe(batch.indices[row])
+            raise Failure(f"{samples.source}: the input {name!r} holds NaN, first at {where}")
+
+
 def non_finite(values: Any) -> tuple[str, int] | None:
     """The first value that is not a finite number, in words, and its row."""
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or np.isfinite(values).all():
@@ -91,6 +101,8 @@ def _blocks(session: Session, work: Workload, target: str, numbers: Array, secon
     for number, batch in enumerate(
         batches(work.samples, range(work.count), model_inputs(session), work.batch_size)
     ):
+        if target == "int8" and not work.allows_nan_inputs:
+            _require_no_nan(batch, work.samples)
         started = time.perf_counter()
         outputs = session.run(batch.feed, [name, *others])
         elapsed = time.perf_counter() - started

@@ -26,6 +26,10 @@ def result_remarks(comparison: Comparison) -> Iterator[str]:
         has_own = keys.acc_diff_threshold != DEFAULT_THRESHOLD or keys.min_accuracy != DEFAULT_MIN_ACCURACY
         if has_own or own_fp32_threshold:
             yield "the dataset has no labels, so the thresholds on accuracy do not apply"
+        first = comparison.references[0]
+        classes = comparison.targets[first].classes
+        if keys.min_cosine is None and len(classes) > 1 and (classes == classes[0]).all():
+            yield f"{first} predicts the same for every sample, so agreement shows little; add min_cosine"
         return
     if (
         own_fp32_threshold

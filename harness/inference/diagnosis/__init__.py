@@ -26,6 +26,8 @@ def run_experiments(experiments: Sequence[Experiment], seconds: float = SECONDS)
     worker = threading.Thread(target=work, daemon=True)
     worker.start()
     worker.join(seconds / 2)
+    if not worker.is_alive():
+        return lines
     stop.set()
     worker.join(seconds / 2)
-    return [*lines, f"the diagnosis was cut short after {seconds:g} s"] if worker.is_alive() else lines
+    return [*lines, f"the diagnosis was cut short after {seconds / 2:g} s"]
