@@ -52,6 +52,18 @@ def print_tests(words: list[str]) -> None:
     print(f"\n{', '.join(totals)}")
 
 
+def print_numbered(words: list[str]) -> None:
+    """The listing of `ctest -N`, which CI scripts parse. A number is the test's place in the whole matrix."""
+    tasks = after_collection(words, lambda session, _: _tasks(session))
+    chosen = {task.test.name: task for task in tasks}
+    everything = [name for matrix in {task.matrix for task in tasks} for name in matrix.tests]
+    numbers = {name: f"#{number}" for number, name in enumerate(everything, start=1) if name in chosen}
+    width = max(map(len, numbers.values()), default=0)
+    for name, number in numbers.items():
+        print(f"  Test {number:>{width}}: {name}{' (Disabled)' if chosen[name].skip else ''}")
+    print(f"\nTotal Tests: {len(tasks)}")
+
+
 def print_labels(words: list[str]) -> None:
     def labels(session: pytest.Session, state: State) -> set[str]:
         withheld = {label for label, tests in state.selecting.summary.withheld.items() if tests}

@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=0,
         type=int,
         metavar="N",
-        help="slots; without N, the usable cores",
+        default=os.environ.get("CTEST_PARALLEL_LEVEL") or None,
+        help="slots; without N, the usable cores (default: $CTEST_PARALLEL_LEVEL, else the matrix's)",
     )
     add("--timeout", type=_seconds, metavar="SECONDS", help="for tests that give none")
     add("--repeat", metavar="MODE:N", help="until-fail:N, until-pass:N or after-timeout:N")
@@ -57,10 +58,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     words = pytest_arguments(arguments)
     if arguments.show_only or arguments.print_labels:
-        from harness.cli.listing import print_labels, print_tests
+        from harness.cli.listing import print_labels, print_numbered
 
-        (print_labels if arguments.print_labels else print_tests)(words)
+        (print_labels if arguments.print_labels else print_numbered)(words)
         return 0
+    if arguments.test_dir and arguments.output_junit:
+        # ctest changes into that folder first.
+        arguments.output_junit = os.path.abspath(arguments.test_dir / arguments.output_junit)
     given = vars(arguments)
     words += [f"{flag}={given[key]}" for key, flag in _PASSED_ON.items() if given[key] is not None]
     if arguments.parallel is not None:

@@ -3,9 +3,13 @@
 import argparse
 import os
 import re
+import sys
 from pathlib import Path
 
+from harness.ctest.regex import to_python
 from harness.errors import HarnessError
+from harness.matrix.documents import named_entries, read_documents
+from harness.matrix.nodes import Problems
 
 _SINGLE = {
     "tests_regex": "name-regex",
@@ -47,13 +51,21 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "-LE", "--label-exclude", type=_regex, action="append", metavar="REGEX", help="but not those with one"
     )
-    add("-I", "--tests-information", metavar="START,END,STRIDE,N...", help="tests by position, from 1")
+    add(
+        "-I",
+        "--tests-information",
+        type=_positions,
+        metavar="START,END,STRIDE,N...",
+        help="tests by position, from 1; or a file that holds those numbers",
+    )
     add("--with", dest="with_labels", action="append", metavar="LABEL", help="these opt-in tests as well")
     add("--rerun-failed", action="store_true", help="the tests that failed last time")
     add("--shard", metavar="I/N", help="the I-th of N balanced parts")
     add("--durations", metavar="FILE", help="balance shards by the times in this JSON report")
     add("--test-dir", type=Path, metavar="BUILD", help="a CMake build folder, in place of a matrix")
-    add("-C", "--build-config", metavar="CONFIG", help="with --test-dir: the configuration, such as Release")
+    add(
+        "-C", "--build-config", metavar="CONFIG", help="the build's configuration; a matrix's `config` option"
+    )
 
 
 def add_cache_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,15 +98,31 @@ def _matrix_words(arguments: argparse.Namespace) -> list[str]:
     )
     if build is None and not (is_build_here and hasattr(arguments, "test_dir")):
         path = matrix_file(arguments.matrix)
-        return [str(path), f"--matrix-file={path}"]
+        return [
+            str(path),
+            f"--matrix-file={path}",
+            *_config_words(path, getattr(arguments, "build_config", None)),
+        ]
     if arguments.matrix is not None:
         raise HarnessError("give a matrix or --test-dir, not both")
+    from harness.ctest.build_tree import BuildTree
     from harness.ctest.importer import matrix_for_build
 
     build = Path(os.path.abspath(build or "."))
     path = matrix_for_build(build, arguments.build_config)
     # CTest would not read the pytest settings of the project around the build folder.
-    return [str(path), f"--matrix-file={path}", f"--rootdir={build}", "--noconftest", "-c", os.devnull]
+    words = [str(path), f"--matrix-file={path}", f"--rootdir={build}", "--noconftest", "-c", os.devnull]
+    timeout = BuildTree.open(build).default_timeout
+    return words if timeout is None else [*words, f"--override-ini=timeout={timeout}"]
+
+
+def _config_words(matrix: Path, config: str | None) -> list[str]:
+    """As for a build with one configuration, -C means nothing to a matrix without the option."""
+    if not config:
+        return []
+    problems = Problems()  # the run reports them
+    options = named_entries(read_documents(matrix, problems), "options", problems)
+    return [f"--matrix-define=config={config}" for option in options if option.name == "config"]
 
 
 def matrix_file(given: Path | None) -> Path:
@@ -112,8 +140,17 @@ def _matrix_in(folder: Path) -> Path | None:
 
 
 def _regex(text: str) -> str:
+    """These flags are CTest's, and so is their dialect."""
+    if shorthand := re.search(r"(?<!\\)\\([bdsw])", text, re.IGNORECASE):
+        print(
+            f"warning: as in CTest, {shorthand[0]} is the letter {shorthand[1]}; use a set such as [0-9]",
+            file=sys.stderr,
+        )
     try:
-        re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
-    return text
+        return to_python(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a CTest regular expression: {error}") from None
+
+
+def _positions(text: str) -> str:
+    return Path(text).read_text(errors="replace").partition("\n")[0] if os.path.isfile(text) else text

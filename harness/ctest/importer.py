@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 from harness.ctest.build_tree import BuildTree, read_text
 from harness.ctest.translate import translate
@@ -18,7 +19,9 @@ def matrix_for_build(build: Path, config: str | None) -> Path:
     text = render(
         document, ["Written again by every `harness run --test-dir`. To keep one: `harness import`."]
     )
-    file = tree.test_folder / ".harness" / "matrix.yaml"
+    # Runs of two configurations at once must not read each other's.
+    name = f"{quote(config, safe='')}.matrix.yaml" if config else "matrix.yaml"
+    file = tree.test_folder / ".harness" / name
     if read_text(file) != text:
         file.parent.mkdir(exist_ok=True)
         # Another run in this folder may be reading it.

@@ -13,7 +13,6 @@ from harness.ctest.settings import Settings, map_text
 from harness.errors import HarnessError
 from harness.matrix.names import escape
 
-OUR_DEFAULT_TIMEOUT = 1500
 NEVER_MATCHES = "(?!)"
 
 _AS_THEY_ARE = {
@@ -63,15 +62,12 @@ def translate(
     remarks: dict[str, list[str]] = defaultdict(list)
     named = _with_unique_names(listed, remarks)
     links = _Links(named)
-    top, default_timeout = tree.test_folder.as_posix(), tree.default_timeout
+    top = tree.test_folder.as_posix()
 
     tests = {}
     for name, test in named.items():
         said: list[str] = []
-        settings = _settings(test, top, config, said) | links.of(name, said)
-        if default_timeout not in (None, OUR_DEFAULT_TIMEOUT):
-            settings.setdefault("timeout", default_timeout)
-        tests[escape(name)] = settings
+        tests[escape(name)] = _settings(test, top, config, said) | links.of(name, said)
         for remark in said:
             remarks[remark].append(name)
 

@@ -18,6 +18,7 @@ from harness.matrix.names import as_written, escape
 
 OWN_OPTIONS = ("source", "build", "cmake", "ctest", "config", "variant")
 
+_USUAL_TIMEOUT = 1500  # the default of include(CTest), and of a matrix
 _SWITCHES = {"ON", "OFF", "TRUE", "FALSE", "YES", "NO"}
 
 
@@ -60,8 +61,11 @@ def read_variants(folders: Sequence[Path], configs: Sequence[str], warn: Warn) -
     for folder in dict.fromkeys(map(os.path.abspath, folders)):
         tree = BuildTree.open(Path(folder))
         chosen: Sequence[str | None] = configs or tree.configurations or [None]
+        timeout = tree.default_timeout
+        limit = {} if timeout in (None, _USUAL_TIMEOUT) else {"timeout": timeout}
         for config in dict.fromkeys(chosen):
-            variants.append(Variant(tree, config, translate(tree, config, warn)))
+            tests = {name: limit | settings for name, settings in translate(tree, config, warn).items()}
+            variants.append(Variant(tree, config, tests))
     projects = dict.fromkeys(variant.tree.setting("CMAKE_PROJECT_NAME") for variant in variants)
     if len(projects) > 1:
         raise HarnessError(

@@ -1,14 +1,19 @@
 """The same flags given to real ctest and to `harness run --test-dir`."""
 
 import shlex
+import shutil
 from xml.etree import ElementTree
 
 import pytest
-from support.cmake import CMake, in_ctest_words, needs_cmake, write_project
+from support.cmake import CMake, imported, in_ctest_words, needs_cmake, write_project
+
+from harness.cli import main
 
 pytestmark = needs_cmake
 
 SUITE = """
+set(DART_TESTING_TIMEOUT 100 CACHE STRING "")
+include(CTest)
 function(logged name script)
   add_test(NAME ${name} COMMAND sh -c "echo ${name} >> ran && echo said by ${name} && ${script}")
   if(ARGN)
@@ -27,7 +32,7 @@ logged(second_time "test $(grep -c second_time ran) = 2")
 logged(first_time "test $(grep -c first_time ran) = 1")
 logged(off true DISABLED ON)
 logged(hangs_once "test $(grep -c hangs_once ran) = 2 || exec sleep 60" LABELS slow)
-logged(own_limit "sleep 0.4" TIMEOUT 60 LABELS slow)
+logged(own_limit "sleep 0.5" TIMEOUT 60 LABELS slow)
 """
 
 
@@ -50,20 +55,42 @@ def ours(module_project, build):
     return lambda flags: module_project.harness("run", "--test-dir", build, *shlex.split(flags))
 
 
+def listed(text):
+    return [line for line in text.splitlines() if line.startswith(("  ", "Total"))]
+
+
 @pytest.mark.parametrize(
     "flags",
     [
-        "-LE slow",
-        r"-R 'unit_\d|^query' -E clean",
-        "-L unit -L gpu",
-        "-LE unit -LE gpu -E 'hangs|limit'",
-        "-I 2,8,3,1",
-        "-I 2,,2 -R 'unit|query|time'",
-        "-I 1,2 -L gpu",
+        "-N",
+        r"-N -R 'unit_\d|^query' -E clean",
+        "-N -L unit -L gpu",
+        "-N -LE unit -LE gpu -E 'own|hangs{1}'",
+        "-N -I 2,8,3,1",
+        "-N -I 2,,2 -R 'unit|query|time'",
+        "-N -I 2,3 -L 'gpu|slow'",
+        "-N -I numbers.txt",
+        "--print-labels",
+    ],
+)
+def test_selection_flags_list_what_ctest_lists(build, capsys, monkeypatch, flags):
+    monkeypatch.chdir(build)
+    (build / "numbers.txt").write_text("0,0,0,2,7\n")
+    started(build)
+
+    assert main(["run", *shlex.split(flags)]) == 0
+
+    assert listed(capsys.readouterr().out) == listed(CMake().run("ctest", *shlex.split(flags)).stdout) != []
+    assert started(build) == []
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-LE slow -E off --stop-on-failure",
         "-R 'time|broken' --repeat until-pass:3",
         "-R 'first_time|unit_a' --repeat until-fail:3",
-        "-R 'broken|hangs|limit' --timeout 0.2 --repeat after-timeout:2",
-        "-LE slow --stop-on-failure",
+        "-R 'broken|hangs|limit' --timeout 0.3 --repeat after-timeout:2",
     ],
 )
 def test_flags_run_the_same_tests_in_the_same_order_with_the_same_verdicts(build, ours, flags):
@@ -73,45 +100,40 @@ def test_flags_run_the_same_tests_in_the_same_order_with_the_same_verdicts(build
     run = ours(flags)
 
     assert started(build) == order
-    assert in_ctest_words(run.outcomes) == expected
-    assert bool(run.code) == ("failed" in expected.values())
+    assert in_ctest_words({name: run.outcomes[name] for name in order}) == expected
+    assert run.code == 1
 
 
-def test_rerun_failed_runs_only_the_last_failures(build, ours):
-    ours("-R 'unit|broken|second' -j 2")
+def test_a_failure_is_shown_reported_and_run_again(build, ours):
+    shutil.rmtree(build / ".pytest_cache", ignore_errors=True)
+
+    out = ours("-R 'unit_a|broken' -j2 --output-on-failure --output-junit junit.xml").out
+
+    assert "said by broken" in out
+    assert "said by unit_a" not in out
+    cases = ElementTree.parse(build / "junit.xml").iter("testcase")
+    assert {it.get("name"): it.find("failure") is None for it in cases} == {"unit_a": True, "broken": False}
+
     started(build)
-
-    ours("--rerun-failed")
-
-    assert started(build) == ["broken", "second_time"]
+    again = ours("--rerun-failed -Q")
+    assert (started(build), again.out, again.code) == (["broken"], "", 1)
 
 
-def test_listings_run_nothing_and_name_what_ctest_names(build, ours):
-    def lines(text):
-        return [" ".join(line.split()) for line in text.splitlines() if line.startswith(("  ", "Total"))]
-
-    for flags in ("-N -R query|broken", "--print-labels"):
-        theirs = CMake().run("ctest", *flags.split(), cwd=build).stdout
-        assert lines(ours(flags).out) == lines(theirs) != []
-    assert started(build) == []
-
-
-def test_output_is_shown_as_the_flags_ask(build, ours, tmp_path):
-    failures = ours(f"-R 'unit_a|broken' --output-on-failure --output-junit {tmp_path / 'junit.xml'}").out
-    assert "said by broken" in failures
-    assert "said by unit_a" not in failures
-    cases = ElementTree.parse(tmp_path / "junit.xml").iter("testcase")
-    assert {case.get("name"): case.find("failure") is None for case in cases} == {
-        "unit_a": True,
-        "broken": False,
-    }
-
+def test_verbose_shows_the_output_of_a_pass(ours):
     assert "said by unit_a" in ours("-R unit_a -V").out
-    quiet = ours("-R broken -Q")
-    assert (quiet.out, bool(quiet.code)) == ("", True)
 
 
 @pytest.mark.parametrize("action", ["error", "ignore"])
-def test_no_tests_decides_what_an_empty_selection_means(build, ours, action):
-    flags = f"-R nothing --no-tests={action}"
-    assert bool(ours(flags).code) == bool(CMake().run("ctest", *flags.split(), cwd=build).returncode)
+def test_no_tests_decides_what_an_empty_selection_means(build, action):
+    flags = ["--test-dir", str(build), "-R", "nothing", f"--no-tests={action}"]
+    assert bool(main(["run", *flags])) == bool(CMake().run("ctest", *flags).returncode) == (action == "error")
+
+
+def test_the_configuration_flag_reaches_an_imported_matrix(project, capsys):
+    source = write_project(project, "add_test(a true)\nadd_test(NAME b COMMAND true CONFIGURATIONS Long)")
+    file = source / "matrix.yaml"
+    imported(capsys, file, CMake().configure(source, source / "build"), "-C", "Short", "-C", "Long")
+
+    for config, line in (("Short", "  Test #2: b (Disabled)"), ("Long", "  Test #2: b")):
+        main(["run", str(file), "-N", "-C", config])
+        assert line in listed(capsys.readouterr().out)

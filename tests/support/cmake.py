@@ -31,7 +31,7 @@ def _installations():
 
 INSTALLED = _installations()
 needs_cmake = pytest.mark.skipif(not INSTALLED, reason="CMake is not installed")
-_RESULT = re.compile(r"^ *\d+/\d+ Test +#\d+: (.+?) \.+ *(?:\*\*\*)?(.+?) +[\d.]+ sec$", re.MULTILINE)
+_RESULT = re.compile(r"^ *(?:\d+/\d+)? Test +#\d+: (.+?) \.+ *(?:\*\*\*)?(.+?) +[\d.]+ sec$", re.MULTILINE)
 _OUTCOMES = {
     "Passed": "passed",
     "Failed": "failed",
