@@ -16,6 +16,10 @@ from harness.store.cache import Cache
 
 _LFS_POINTER = b"version https://git-lfs"
 _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime chooses kernels
+# numpy asks the CPU itself, so it sees through an emulator and works where there is no /proc.
+_SIMD = repr(np.show_config(mode="dicts")["SIMD Extensions"])
+# Read on import, and so once for all the tests that fork from one parent.
+CPU_FEATURES = (machine.arch(), machine.cpu_name(), *machine.cpu_flags(), _SIMD)
 
 
 def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
@@ -55,12 +59,9 @@ def model_digest(path: str | Path, cache: Cache) -> str:
 
 def runtime_fingerprint(cache: Cache) -> str:
     """A digest of all that can change a model's outputs, beyond the model, its data and its settings."""
-    # numpy asks the CPU itself, so it sees through an emulator and works where there is no /proc.
-    simd = np.show_config(mode="dicts")["SIMD Extensions"]
-    cpu = [machine.arch(), machine.cpu_name(), *machine.cpu_flags(), repr(simd)]
     binaries = map(cache.digest, machine.runtime_binaries())
     tuning = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(_TUNING))
-    return _combine([cache.code_digest(), np.__version__, *cpu, *binaries, *tuning])
+    return _combine([cache.code_digest(), np.__version__, *CPU_FEATURES, *binaries, *tuning])
 
 
 def _combine(parts: Iterable[str]) -> str:

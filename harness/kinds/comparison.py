@@ -34,6 +34,9 @@ from harness.results import ComparisonMetrics, TargetMetrics
 _SAMPLES_DIAGNOSED = 8
 _SAMPLES_PROFILED = 16
 
+# msgspec works out each type on first use. Here that happens once, before the tests are forked.
+msgspec.json.Decoder(tuple[QuantKeys, Quant2Keys, proofs.Proof])
+
 
 @dataclass(frozen=True)
 class _Subject:
@@ -172,6 +175,7 @@ def _predict_all(
     def run_now(target: Target, open_model: Callable[[Workload], Session]) -> Predictions:
         return predict(open_model(work), work, target, context.out)
 
+    context.stage("hashing the dataset and the references")
     shared: dict[Target, CachedReference] = {}
     pending: dict[Target, Callable[[], Predictions]] = {}
     for reference in references:

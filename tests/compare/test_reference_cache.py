@@ -84,7 +84,7 @@ def test_another_runtime_or_cpu_shares_nothing(bench, monkeypatch):
 
     overwrite(binary, lambda file: file.write_text("new build"))
     assert cached(bench.compare(**keys)) == set()
-    monkeypatch.setattr(machine, "cpu_flags", lambda: ["another_feature"])
+    monkeypatch.setattr("harness.inference.models.CPU_FEATURES", ["another_feature"])
     assert cached(bench.compare(**keys)) == set()
     assert len(list((bench.cache / "kernels").glob("*/data"))) == 3
 
@@ -110,7 +110,7 @@ def test_a_test_does_its_other_work_before_it_waits_for_a_shared_reference(bench
 
     bench.on_stage = on_stage
     assert cached(bench.compare(**keys)) == {"fp32"}
-    assert [it.split()[:2] for it in stages[2:5]] == [
+    assert [it.split()[:2] for it in stages[3:6]] == [
         ["running", "quant"],
         ["running", "int8"],
         ["waiting", "for"],
