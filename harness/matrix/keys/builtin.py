@@ -21,5 +21,6 @@ BUILTIN_KINDS = [
     Kind("dot", DotKeys, "harness.kinds.dot:run", preload=("harness.kinds.dot",)),
     Kind("golden", GoldenKeys, "harness.kinds.golden:run", preload=("harness.kinds.golden",)),
     Kind("parity", ParityKeys, "harness.kinds.parity:run", preload=("harness.kinds.parity",)),
-    Kind("graph", GraphKeys, "harness.kinds.graph:run", preload=("harness.kinds.graph",)),
+    # Users' passes are mostly written on onnx_ir, whose import costs ten times as much as a small test.
+    Kind("graph", GraphKeys, "harness.kinds.graph:run", preload=("harness.kinds.graph", "onnx_ir")),
 ]
