@@ -51,7 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _load(path: Path, settings: list[str]) -> Matrix:
     defines = dict(setting.partition("=")[::2] for setting in settings)
-    matrix = load_matrix(path, defines=defines, require_checksums=False)
+    # The tests may be of kinds that only pytest can find.
+    matrix = load_matrix(path, defines=defines, require_checksums=False, with_tests=False)
     for setting in settings:
         name, equals, _ = setting.partition("=")
         if not equals or name not in matrix.options:

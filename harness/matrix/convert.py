@@ -67,6 +67,8 @@ class Converter:
 
     def convert(self, node: Node, info: types.Type, key: str) -> Any:
         if isinstance(node, Scalar) and node.is_blank:
+            if role_of(info) == "may be blank":
+                return None
             raise self._problems.add(node.place, f"{key!r} has no value")
         role, info = role_of(info), bare(info)
         if role == "dataset" and isinstance(node, Scalar):

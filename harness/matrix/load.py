@@ -37,10 +37,11 @@ def load_matrix(
     defines: Mapping[str, str] = MappingProxyType({}),
     kinds: Sequence[Kind] = BUILTIN_KINDS,
     require_checksums: bool = True,
+    with_tests: bool = True,
 ) -> Matrix:
     problems = Problems()
     try:
-        matrix = _Loader(path, defines, problems).load(kinds, require_checksums)
+        matrix = _Loader(path, defines, problems).load(kinds, require_checksums, with_tests)
     except MatrixError as fatal:
         raise problems.error(*fatal.problems) from None
     if problems:
@@ -61,7 +62,7 @@ class _Loader:
         self._converter = Converter(problems, self._places["models"])
         self._options = self._read_options()
 
-    def load(self, kinds: Sequence[Kind], require_checksums: bool) -> Matrix:
+    def load(self, kinds: Sequence[Kind], require_checksums: bool, with_tests: bool) -> Matrix:
         assets = self._section("assets", Asset)
         if require_checksums:
             self._check_checksums(assets)
@@ -81,7 +82,7 @@ class _Loader:
             assets=assets,
             asset_places=self._places["assets"],
             models=models,
-            tests=self._read_tests(kinds),
+            tests=self._read_tests(kinds) if with_tests else {},
             opt_in=frozenset(label for labels in opt_in for label in labels),
             jobs=next(filter(None, jobs), None),
         )

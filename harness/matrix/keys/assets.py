@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from harness.matrix.fields import Duration, Environment, FilePath, KeyProblem, Keys, doc
+from harness.matrix.fields import Duration, Environment, FilePath, KeyProblem, Keys, doc, role
 
 HEX_DIGITS = {"sha256": 64, "sha512": 128, "md5": 32}
 
@@ -17,12 +17,15 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LATE_NAME = "${"
 
+# Left blank, it is for `harness pin` to fill in.
+Checksum = Annotated[str | None, role("may be blank")]
+
 
 class Download(Keys, frozen=True, kw_only=True):
     url: Annotated[list[str], doc("One URL, or mirrors in order.")] = []
-    sha256: Annotated[str | None, doc("The file's SHA-256; `harness pin` writes it.")] = None
-    sha512: Annotated[str | None, doc("The file's SHA-512, in place of sha256.")] = None
-    md5: Annotated[str | None, doc("The file's MD5, in place of sha256.")] = None
+    sha256: Annotated[Checksum, doc("The file's SHA-256; `harness pin` writes it.")] = None
+    sha512: Annotated[Checksum, doc("The file's SHA-512, in place of sha256.")] = None
+    md5: Annotated[Checksum, doc("The file's MD5, in place of sha256.")] = None
     unpack: Annotated[bool | None, doc("By default, the file's suffix decides.")] = None
     headers: Annotated[dict[str, str], doc("Sent only to the first URL's origin.")] = {}
 
