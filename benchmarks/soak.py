@@ -116,9 +116,11 @@ class Lane:
         while runner.poll() is None and self._phase(runner) != phase:
             time.sleep(0.005)
         time.sleep(choice.uniform(0, PHASES[phase].seconds))
+        # Tests are short, so one may have to be waited for.
+        while (candidates := _processes_by_role(runner).get(victim)) == [] and self._phase(runner) == phase:
+            time.sleep(0.005)
         if runner.poll() is not None:
             return
-        candidates = _processes_by_role(runner).get(victim)
         trial.phase = self._phase(runner)
         with suppress(psutil.NoSuchProcess):
             if candidates:

@@ -103,8 +103,11 @@ def unruly(module_project):
     module_project.write("stubborn.sh", STUBBORN_TREE)
     module_project.write("flood.py", FLOOD)
     run = module_project.pytest("--matrix-jobs=3", "--junitxml=junit.xml")
-    yield run
-    Path(run.tests["flood"]["log"]).unlink()
+    # Removed at once, or writing it to disk would slow the tests that follow.
+    flood = run.tests["flood"]
+    flood["log_size"] = os.path.getsize(flood["log"])
+    os.remove(flood["log"])
+    return run
 
 
 def test_a_test_stuck_in_native_code_costs_that_one_test(unruly):
@@ -118,12 +121,18 @@ def test_the_same_holds_under_xdist(project):
 
 def test_nothing_survives_a_timeout_or_a_pass(unruly, module_project):
     assert (unruly.outcomes["stubborn"], unruly.outcomes["leftover"]) == ("timeout", "passed")
-    assert living(read_pids(module_project.path / "pids", 4) + read_pids(module_project.path / "leftover")) == []
+    assert (
+        living(read_pids(module_project.path / "pids", 4) + read_pids(module_project.path / "leftover")) == []
+    )
     assert "killed 1 leftover process: sleep" in unruly.out
 
 
 def test_each_way_of_dying_is_reported_as_itself(unruly):
-    for name, words in {"segfault": "SIGSEGV", "killed": "SIGKILL", "silent": "before giving a result"}.items():
+    for name, words in {
+        "segfault": "SIGSEGV",
+        "killed": "SIGKILL",
+        "silent": "before giving a result",
+    }.items():
         assert unruly.outcomes[name] == "crashed"
         assert words in unruly.tests[name]["reason"]
 
@@ -131,7 +140,7 @@ def test_each_way_of_dying_is_reported_as_itself(unruly):
 def test_two_gigabytes_of_output_are_searched_whole_in_flat_memory(unruly, module_project):
     flood = unruly.tests["flood"]
     assert (flood["outcome"], flood["reason"]) == ("failed", "fail_regex 'NEEDLE' matched: NEEDLE")
-    assert os.path.getsize(flood["log"]) > 2 * 10**9
+    assert flood["log_size"] > 2 * 10**9
     assert (flood["output"][:6], flood["output"][-5:]) == ("first\n", "last\n")
     assert os.path.basename(flood["log"]) in unruly.out
     assert int((module_project.path / "peak").read_text()) < 400_000  # kB

@@ -61,6 +61,7 @@ def test_output_that_could_not_be_saved_is_never_a_pass(bench):
     assert ran.headline == ("error", "its output could not be saved: /dev/full: No space left on device")
 
 
+@pytest.mark.parametrize("path", ["portable"], indirect=True)  # the native path is tested end to end
 def test_a_timeout_ends_plain_setsid_and_double_forked_children_that_ignore_term(bench):
     ran = bench.shell(STUBBORN_TREE, {"will_fail": True, "exit_code": "any"}, timeout=0.3)
     assert ran.headline == ("timeout", "timed out after 0.3 s")
