@@ -38,7 +38,7 @@ class Npz(PixelKeys, frozen=True, kw_only=True, tag="npz"):
 
 
 class ImageBin(PixelKeys, frozen=True, kw_only=True, tag="image_bin"):
-    shape: Annotated[list[Size], doc("One image as stored: channels first.", min_length=1)] = []
+    shape: Annotated[list[Size], doc("One image as stored, channels first. Default: [3, 224, 224].")] = []
 
     @property
     def image_shape(self) -> tuple[int, ...]:
