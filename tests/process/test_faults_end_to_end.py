@@ -59,10 +59,12 @@ UNRULY = r"""
   flood: {script: flood.py, pass_regex: first.*last, fail_regex: "NEEDLE", cost: 9}
 """
 
-FLOOD = """
+# FLOOD_MB=2000 tries it at full size, which takes a slow disk 20 s.
+FLOOD_MB = int(os.environ.get("FLOOD_MB", "400"))
+FLOOD = f"""
 import os
 block = b"0123456789abcde\\n" * 62_500
-for part in [b"first\\n", *[block] * 1000, b"NEEDLE\\n", *[block] * 1000, b"last\\n"]:
+for part in [b"first\\n", *[block] * {FLOOD_MB // 2}, b"NEEDLE\\n", *[block] * {FLOOD_MB // 2}, b"last\\n"]:
     os.write(1, part)
 """
 
@@ -137,13 +139,13 @@ def test_each_way_of_dying_is_reported_as_itself(unruly):
         assert words in unruly.tests[name]["reason"]
 
 
-def test_two_gigabytes_of_output_are_searched_whole_in_flat_memory(unruly, module_project):
+def test_a_flood_of_output_is_searched_whole_in_flat_memory(unruly, module_project):
     flood = unruly.tests["flood"]
     assert (flood["outcome"], flood["reason"]) == ("failed", "fail_regex 'NEEDLE' matched: NEEDLE")
-    assert flood["log_size"] > 2 * 10**9
+    assert flood["log_size"] > FLOOD_MB * 10**6
     assert (flood["output"][:6], flood["output"][-5:]) == ("first\n", "last\n")
     assert os.path.basename(flood["log"]) in unruly.out
-    assert int((module_project.path / "peak").read_text()) < 400_000  # kB
+    assert int((module_project.path / "peak").read_text()) < 250_000  # kB
     assert flood["peak_memory"] < 50 * 10**6
 
 
