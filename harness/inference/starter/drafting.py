@@ -144,7 +144,8 @@ class Draft:
 
     def _add_dataset(self, keys: DatasetKeys) -> str:
         unset: tuple[object, ...] = (None, [], "NCHW", "bilinear")
-        settings = {key: value for key, value in msgspec.to_builtins(keys).items() if value not in unset}
+        settings: dict[str, Any] = dict.fromkeys(["format", "path"])  # these read best first
+        settings |= {key: value for key, value in msgspec.to_builtins(keys).items() if value not in unset}
         settings |= {key: self._relative(Path(path)) for key, path in keys.files().items()}
         name = self._add("datasets", Path(keys.path).name.partition(".")[0], settings)
         remark = f"{name}: how its samples are prepared is a guess; check it against the model's training"

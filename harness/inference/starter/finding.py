@@ -62,7 +62,10 @@ def candidates(
         elif name.endswith(_TABLES) and tokenizer and takes_tokens:
             yield from (Text(path=path, text=columns, tokenizer=str(tokenizer)) for columns in _TEXT_COLUMNS)
         elif name.endswith(".txt") and _TENSOR_LINE.match(_first_bytes(file)):
-            yield from (TensorLines(path=path, labels=labels) for labels in _label_files(file.parent, files))
+            yield from (
+                TensorLines(path=path, labels=labels)
+                for labels in _label_files(file.parent, files, file.name)
+            )
     if len(shape) == 3 and all(shape):
         yield from _picture_folders(root, files, [size for size in shape if size])
 
@@ -100,9 +103,11 @@ def _picture_folders(root: Path, files: Sequence[Path], shape: list[int]) -> Ite
             )
 
 
-def _label_files(folder: Path, files: Sequence[Path]) -> list[str | None]:
-    """Those in the folder, and then none."""
-    return [*(str(it) for it in files if "label" in it.name.lower() and it.parent == folder), None]
+def _label_files(folder: Path, files: Sequence[Path], like: str = "") -> list[str | None]:
+    """Those in the folder, the names that start most `like` this first, and then none."""
+    found = [it for it in files if "label" in it.name.lower() and it.parent == folder]
+    found.sort(key=lambda file: -len(os.path.commonprefix([file.name, like])))
+    return [*map(str, found), None]
 
 
 def _first_bytes(file: Path) -> bytes:
