@@ -64,7 +64,7 @@ def candidates(
         elif name.endswith(".txt") and _TENSOR_LINE.match(_first_bytes(file)):
             yield from (
                 TensorLines(path=path, labels=labels)
-                for labels in _label_files(file.parent, files, file.name)
+                for labels in _label_files(file.parent, files, file.stem)
             )
     if len(shape) == 3 and all(shape):
         yield from _picture_folders(root, files, [size for size in shape if size])
@@ -104,9 +104,9 @@ def _picture_folders(root: Path, files: Sequence[Path], shape: list[int]) -> Ite
 
 
 def _label_files(folder: Path, files: Sequence[Path], like: str = "") -> list[str | None]:
-    """Those in the folder, the names that start most `like` this first, and then none."""
+    """Those in the folder, the names that start with `like` first, and then none."""
     found = [it for it in files if "label" in it.name.lower() and it.parent == folder]
-    found.sort(key=lambda file: -len(os.path.commonprefix([file.name, like])))
+    found.sort(key=lambda file: not file.name.startswith(like))
     return [*map(str, found), None]
 
 
