@@ -27,7 +27,8 @@ def merge(
             having = {index for index, items in versions.items() if item in items}
             changes[guards.separating(having, set(versions) - having)].append(item)
         for guard, items in changes.items():
-            matches[guard, tuple(items)].append(name)
+            # `match` cannot quote a star, but a question mark reaches far fewer other names.
+            matches[guard, tuple(items)].append(name.replace("*", "?"))
 
     overrides = [
         {"match": names, "when": guard, "set": from_items(items)} for (guard, items), names in matches.items()
