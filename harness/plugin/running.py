@@ -141,7 +141,7 @@ class Running:
         """Downloads report from other threads, whatever pytest is capturing at the time."""
         capture = self._config.pluginmanager.get_plugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
-            stream = _BetweenResults(os.dup(2), self._config)
+            stream = _BetweenResults(os.dup(1), self._config)
         return self._cleanup.enter_context(stream)
 
 
@@ -151,10 +151,12 @@ class _BetweenResults(io.TextIOWrapper):
     def __init__(self, descriptor: int, config: pytest.Config) -> None:
         super().__init__(io.FileIO(descriptor, "w"), errors="replace", write_through=True)
         self._terminal = config.pluginmanager.get_plugin("terminalreporter")
+        self._config = config
 
     def write(self, text: str) -> int:
-        if self._terminal and self._terminal.currentfspath:
-            self._terminal.ensure_newline()
+        if self._terminal:
+            if self._config.get_terminal_writer().width_of_current_line:
+                self._terminal.ensure_newline()
             self._terminal.flush()
         return super().write(text)
 

@@ -56,25 +56,28 @@ class Project:
     def harness(self, *args, env=None):
         if args[:1] == ("run",) and "--json" not in args:
             args = ("run", "--json", self.report_file, *args[1:])
-        return self.finish(self._spawn("harness", args, env))
+        return self.finish(self.spawn("harness", args, env))
 
     def start(self, *args, env=None):
         # Hypothesis's plugin is only here for our own tests, and slows every start.
         options = ("-p", "no:hypothesispytest", "-p", "no:anyio", f"--matrix-json={self.report_file}")
-        return self._spawn("pytest", (*options, *args), env)
+        return self.spawn("pytest", (*options, *args), env)
 
     def finish(self, process):
         out, _ = process.communicate(timeout=150)
         report = json.loads(self.report_file.read_bytes()) if self.report_file.exists() else None
         return Run(process.returncode, out, report)
 
-    def _spawn(self, module, args, env):
-        self.report_file.unlink(missing_ok=True)
+    def environment(self):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        return {**inherited, "HARNESS_CACHE": str(self.cache), "COLUMNS": "160"}
+
+    def spawn(self, module, args, env):
+        self.report_file.unlink(missing_ok=True)
         process = subprocess.Popen(
             [sys.executable, "-m", module, *map(str, args)],
             cwd=self.path,
-            env={**inherited, "HARNESS_CACHE": str(self.cache), "COLUMNS": "160", **(env or {})},
+            env={**self.environment(), **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,0 +1,163 @@
+import itertools
+import signal
+from xml.etree import ElementTree
+
+import pytest
+from support.server import wait_until
+
+OUTCOMES = """
+    defaults: {command: ["true"]}
+    tests:
+      fails: {command: [sh, -c, "echo the output; exit 3"], labels: [one, two]}
+      blocked: {needs: fails}
+      blocked_twice: {needs: blocked}
+      ordered: {after: fails}
+      tidy: {cleans_up: fails, command: [test, -d, "${tests.fails}"]}
+      absent: {skip: not here}
+      needs_absent: {needs: absent}
+      uses_absent: {command: [ls, "${tests.absent}"]}
+      expected: {command: ["false"], xfail: known}
+      unexpected: {xfail: known}
+      hangs: {command: [sleep, 60], timeout: 0.1, xfail: known}
+      flaky: {command: [sh, -c, 'test -z "$$(ls $out)" && touch $out/x && ! mkdir seen'], retries: 3}
+      hopeless: {command: ["false"], retries: 2}
+      variable: {command: [echo, "${env.NOT_SET_HERE}"]}
+      environment:
+        command: [sh, -c, 'test "$$A:$${HOME-gone}:$$PWD" = "fallback:gone:$out"']
+        env: {A: "${env.NOT_SET_HERE:-fallback}", HOME: null}
+        cwd: $out
+"""
+EXPECTED = {
+    **dict.fromkeys(["ordered", "tidy", "needs_absent", "environment"], "passed"),
+    **dict.fromkeys(["fails", "unexpected", "hopeless"], "failed"),
+    **dict.fromkeys(["blocked", "blocked_twice"], "blocked"),
+    **dict.fromkeys(["absent", "uses_absent"], "skipped"),
+    "expected": "xfailed",
+    "hangs": "timeout",
+    "flaky": "flaky",
+    "variable": "error",
+}
+ENGINES = pytest.mark.parametrize("engine", [["--matrix-jobs=3"], ["-n", "3"]], ids=["slots", "xdist"])
+
+
+@ENGINES
+def test_each_outcome_reaches_every_report(project, engine):
+    project.write("matrix.yaml", OUTCOMES)
+    run = project.pytest(*engine, "--junitxml=junit.xml", "--durations=1")
+    assert (run.code, run.outcomes) == (1, EXPECTED)
+    assert (run.tests["flaky"]["attempts"], run.tests["hopeless"]["attempts"]) == (2, 3)
+    assert "exited with code 3\n\nthe output" in run.out
+    assert "rerun: pytest matrix.yaml::fails" in run.out
+    assert "s call     matrix.yaml::hangs" in run.out
+    cases = {
+        case.get("name"): case for case in ElementTree.parse(project.path / "junit.xml").iter("testcase")
+    }
+    red = {name for name, case in cases.items() if {child.tag for child in case} & {"failure", "error"}}
+    assert red == {name for name, it in EXPECTED.items() if it in ("failed", "blocked", "timeout", "error")}
+    assert {it.get("value") for it in cases["fails"].iter("property")} >= {"one", "two"}
+    assert float(cases["hangs"].get("time")) >= 0.1
+
+
+def overlapping(run):
+    spans = {name: (it["started"], it["started"] + it["seconds"]) for name, it in run.tests.items()}
+    pairs = itertools.permutations(spans, 2)
+    return {(a, b) for a, b in pairs if spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]}
+
+
+@ENGINES
+def test_locks_serial_and_threads_keep_tests_apart(project, engine):
+    project.write(
+        "matrix.yaml",
+        """
+        defaults: {command: [sleep, 0.1]}
+        tests:
+          gpu$n: {locks: gpu, matrix: {n: [1, 2, 3]}}
+          alone: {serial: true}
+          wide$n: {threads: 2, matrix: {n: [1, 2]}}
+          widest: {threads: 64}
+          free$n: {matrix: {n: [1, 2]}}
+        """,
+    )
+    run = project.pytest(*engine)
+    assert run.code == 0
+    for a, b in overlapping(run):
+        assert a not in ("alone", "widest")
+        assert a[:3] != b[:3] or a.startswith("free")
+
+
+def test_the_longest_start_together_and_history_orders_the_rest(project):
+    # The long ones pass only if all four are running at once, before any short one.
+    project.write(
+        "matrix.yaml",
+        """
+        tests:
+          short_$n: {command: [ls, 7, 8, 9, 10], matrix: {n: [a, b, c, d]}, cost: 1}
+          long:
+            command: [sh, -c, "touch $n; until test -e 7 -a -e 8 -a -e 9 -a -e 10; do sleep 0.02; done"]
+            matrix: {n: [7, 8, 9, 10]}
+            timeout: 20
+        overrides: [{match: ["long[8]", "long[9]", "long[10]"], set: {cost: $n}}]
+        """,
+    )
+    project.write(".harness/history.json", '{"matrix.yaml::long[7]": 7}')
+    assert set(project.pytest("--matrix-jobs=4").outcomes.values()) == {"passed"}
+
+
+STOPPING = """
+    tests:
+      setup: {command: ["true"]}
+      first: {command: [sh, -c, "touch began; $then"], needs: setup}
+      second: {command: [touch, second], needs: setup, after: first}
+      tidy: {command: [touch, tidied], cleans_up: setup}
+      later: {command: ["true"], after: first}
+      tidy_later: {command: [touch, tidied_later], cleans_up: later}
+    options: {then: "false"}
+"""
+
+
+@ENGINES
+def test_exitfirst_starts_only_the_clean_ups_that_are_owed(project, engine):
+    project.write("matrix.yaml", STOPPING)
+    run = project.pytest(*engine, "-x")
+    assert run.code != 0
+    assert (run.outcomes["first"], run.outcomes["tidy"]) == ("failed", "passed")
+    assert run.tests["second"]["reason"].startswith("not run")
+    assert {"tidied", "second", "tidied_later"} & {path.name for path in project.path.iterdir()} == {"tidied"}
+
+
+def test_a_first_interrupt_still_cleans_up(project):
+    project.write("matrix.yaml", STOPPING)
+    process = project.start("--matrix-define=then=sleep 600")
+    wait_until((project.path / "began").exists)
+    process.send_signal(signal.SIGINT)
+    run = project.finish(process)
+    assert run.code == pytest.ExitCode.INTERRUPTED
+    assert {name for name, outcome in run.outcomes.items() if outcome == "passed"} == {"setup", "tidy"}
+    assert (project.path / "tidied").exists()
+
+
+@pytest.mark.parametrize("engine", [["--matrix-jobs=1"], ["-n", "1"]], ids=["slots", "xdist"])
+def test_pytest_timeout_is_the_default_and_does_not_time_the_wait(project, engine):
+    project.write(
+        "matrix.yaml",
+        """
+        assets: {slow: {command: [sh, -c, "sleep 0.8; touch $out/x"]}}
+        tests:
+          waits: {command: [ls, $slow]}
+          stuck: {command: [sleep, 60]}
+        """,
+    )
+    run = project.pytest(*engine, "--timeout=0.5")
+    assert run.outcomes == {"waits": "passed", "stuck": "timeout"}
+
+
+def test_only_the_last_few_runs_are_kept(project):
+    project.write("matrix.yaml", "tests: {a: {command: [touch, $out/made]}}")
+    runs = project.path / ".harness/runs"
+    for day in range(1, 9):
+        (runs / f"2020010{day}-000000-00000000").mkdir(parents=True)
+    (runs / "mine").mkdir()
+    assert project.pytest().code == 0
+    assert len(list(runs.iterdir())) == 5 + 1
+    assert (runs / "mine").exists()
+    assert len(list(project.path.glob(".harness/latest/a-*/made"))) == 1
