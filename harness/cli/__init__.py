@@ -1,10 +1,12 @@
 """The harness command. Each subcommand is a module, imported only when it is chosen."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from harness.errors import HarnessError
 
@@ -24,6 +26,14 @@ COMMANDS = {
 }
 USAGE_ERROR = 2
 INTERRUPTED = 130
+
+
+def console() -> NoReturn:
+    """Imports and tests make many objects and little garbage, so the collector is seldom worth running."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

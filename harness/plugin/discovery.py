@@ -3,8 +3,10 @@
 import fnmatch
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
+import pluggy
 import pytest
 
 from harness.plugin.options import is_matrix_name
@@ -16,6 +18,11 @@ class MatrixFile(pytest.File):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.config.stash.setdefault(SEEN_FILES, []).append(self)
+
+    @cached_property
+    def ihook(self) -> pluggy.HookRelay:
+        """Shared by its tests. The conftest.py files above it are all loaded by the time it is collected."""
+        return super().ihook
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         from harness.plugin.state import activate

@@ -1,10 +1,13 @@
 """Matrix tests as pytest nodes."""
 
 import itertools
+import os
 from collections.abc import Iterable
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import pluggy
 import pytest
 
 from harness.matrix.model import Matrix, Test
@@ -12,8 +15,9 @@ from harness.plan.tasks import Task
 
 
 class MatrixItem(pytest.Item):
-    def __init__(self, *, test: Test, matrix: Matrix, **arguments: Any) -> None:
+    def __init__(self, *, file: pytest.File, test: Test, matrix: Matrix, **arguments: Any) -> None:
         super().__init__(**arguments)
+        self._file = file
         self.task = Task(arguments["nodeid"], test, matrix, test.skip, test.xfail)
 
     def runtest(self) -> None:
@@ -30,6 +34,22 @@ class MatrixItem(pytest.Item):
         name, place = self.task.test.name, self.task.test.place
         # pytest shows a name's dots as "::" if its node id ends with it, which the space prevents.
         return place.file, place.line - 1, f"{name} " if "." in name else name
+
+    # pytest works these two out from the path for every item, which costs more than a trivial test does.
+
+    @cached_property
+    def location(self) -> tuple[str, int, str]:
+        file, line, name = self.reportinfo()
+        return _relative(file, self.config.rootpath), line, name
+
+    @property
+    def ihook(self) -> pluggy.HookRelay:
+        return self._file.ihook
+
+
+@cache
+def _relative(file: Path, root: Path) -> str:
+    return os.path.relpath(file, root) if file.drive == root.drive else str(file)
 
 
 class NamePart(pytest.Collector):
@@ -52,7 +72,12 @@ def make_item(
     for name in outer_names:
         parents.append(NamePart.from_parent(parents[-1], name=name))
     item = MatrixItem.from_parent(
-        parents[-1], name=f"{last_name}{bracket}{parameters}", nodeid=nodeid, test=test, matrix=matrix
+        parents[-1],
+        name=f"{last_name}{bracket}{parameters}",
+        nodeid=nodeid,
+        file=file,
+        test=test,
+        matrix=matrix,
     )
     chain: list[Any] = [*parents[1:], item]
     for parent, child in itertools.pairwise(chain):

@@ -36,7 +36,6 @@ class RunFolder:
             (self._home / ".gitignore").write_text("*\n")
         except OSError as error:
             raise HarnessError(f"cannot make {self.path}: {describe_os_error(error)}") from None
-        self._point_latest_here()
         self._tidying = threading.Thread(target=self._remove_old_runs, name="harness-tidy")
         self._tidying.start()
 
@@ -57,7 +56,7 @@ class RunFolder:
         if self._in_use:
             self._in_use.release()
 
-    def _point_latest_here(self) -> None:
+    def make_latest(self) -> None:
         link = self.path / f".latest-{os.getpid()}"
         with contextlib.suppress(OSError):  # Windows may not allow links; the names sort by time as well
             link.symlink_to(self.path.relative_to(self._home), target_is_directory=True)

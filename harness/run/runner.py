@@ -29,6 +29,8 @@ class Runner:
         """`tasks` are all that were selected, linked, and in the order in which to start them."""
         self._priority = {task: index for index, task in enumerate(tasks)}
         self._folder = RunFolder(settings.project, settings.run_name)
+        if tasks:
+            self._folder.make_latest()
         self._cache = Cache(settings.cache, self._folder.path / "cache" if settings.fresh else None)
         shared = MachineLocks(settings.shared_locks, settings.jobs) if settings.shared_locks else None
         self._dispatcher = Dispatcher(settings.jobs, shared)
