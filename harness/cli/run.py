@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 
 import pytest
@@ -80,9 +81,14 @@ def run(arguments: argparse.Namespace) -> int:
     }
     words += [flag for flag, is_on in switches.items() if is_on]
     if not arguments.quiet:
-        return pytest.main(words)
+        return pytest.main(words, [_QuickExit()])
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-        return pytest.main([*words, "--quiet"])
+        return pytest.main([*words, "--quiet"], [_QuickExit()])
+
+
+class _QuickExit:
+    def pytest_sessionfinish(self) -> None:
+        gc.freeze()  # pytest would search everything twice for tests' garbage, and none ran in this process
 
 
 def _seconds(text: str) -> float:
