@@ -11,6 +11,7 @@ from harness.matrix import names, nodes
 from harness.matrix.convert import Converter
 from harness.matrix.documents import find_files
 from harness.matrix.nodes import Mapping, Node, Place, Scalar, Sequence
+from harness.matrix.options import is_replaced_list
 from harness.matrix.scope import RESERVED, Scope
 
 MAX_TESTS = 100_000
@@ -37,6 +38,8 @@ class Axes:
         self._excludes: list[Node] = []
         self._defined: dict[str, str] = {}  # each name's axis
         self.to_be_used: dict[str, Place] = {}
+        self.discovers: Place | None = None
+        self.is_replaced = False  # an axis came from -D, so rows that the file speaks of may be missing
         self.listed_files: dict[Node, Node] = {}  # `$file`, to how a test's name spells it
 
     def add_files(self, patterns: Node) -> None:
@@ -52,6 +55,7 @@ class Axes:
                 file = nodes.scalar(place, names.escape(os.path.join(folder, name)))
                 self.listed_files[file] = nodes.scalar(place, names.escape(name))
                 choices[name] = Choice(stem, {"file": file, "stem": stem})
+        self.discovers = patterns.place
         self._add("discover", patterns.place, list(choices.values()))
 
     def add_matrix(self, node: Node) -> None:
@@ -64,7 +68,10 @@ class Axes:
                 self._add(axis, place, [self._choice(axis, place, item) for item in self._items(values)])
 
     def add_excludes(self, node: Node) -> None:
-        self._excludes += nodes.items_of(self._options.expand(node))
+        for item in nodes.items_of(node):
+            self._excludes += (
+                nodes.items_of(self._options.expand(item)) if isinstance(item, Scalar) else [item]
+            )
 
     def rows(self, place: Place, room: int) -> list[Row]:
         count = math.prod(map(len, self._axes))
@@ -86,6 +93,7 @@ class Axes:
             if isinstance(item, Scalar) and item.is_blank:
                 raise self._problems.add(item.place, "an axis needs a list of values")
             name = item.text.strip("${}") if isinstance(item, Scalar) and item.text.startswith("$") else ""
+            self.is_replaced |= is_replaced_list(self._options.values.get(name))
             items += nodes.items_of(self._options.expand(item)) if name in self._options else [item]
         return items
 
@@ -127,13 +135,14 @@ class Axes:
             for index, row in enumerate(rows)
             if all(any(id(choice) in chosen for choice in row) for chosen in tests)
         ]
-        if not found:
+        if not found and not self.is_replaced:
             raise self._problems.add(exclude.place, "this 'exclude' matches no combination")
         return found
 
     def _chosen(self, name: str, wanted: Node) -> set[int]:
         """The choices in which `name` has the wanted value, or one of a list of them."""
-        labels = {label_of(node) for node in (wanted, *nodes.items_of(wanted))}
+        forms = (wanted, self._options.expand(wanted))  # most axis values are still as they were typed
+        labels = {label_of(node) for form in forms for node in (form, *nodes.items_of(form))}
         chosen = set()
         for choice in itertools.chain(*self._axes):
             value = choice.label if name == "id" else choice.values.get(name)

@@ -227,9 +227,16 @@ class Converter:
             case "final":
                 return self.final_text(text, node.place)
             case "reason":
-                is_off = node.style is not Style.QUOTED and scalars.boolean(text) is False
-                return "" if is_off else names.bind(text, names.as_written)
+                return self._reason(node)
         return text
+
+    def _reason(self, node: Scalar) -> str:
+        """Empty where the test is not to be skipped or excused after all."""
+        try:
+            reason = names.bind(node.text, names.with_variables)
+        except HarnessError as error:
+            raise self._problems.add(node.place, str(error)) from None
+        return "" if scalars.boolean(reason) is False else reason
 
     def _check_regex(self, node: Scalar) -> None:
         if not node.text:

@@ -13,6 +13,7 @@ from harness.matrix.model import Layer, Test
 from harness.matrix.nodes import Invalid, Node, Place
 from harness.matrix.scope import Scope
 
+_FILE_NAMES = frozenset(["file", "stem", "id"])
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -26,6 +27,7 @@ class Expansion:
         self.tests: dict[str, Test] = {}
         self.places: dict[str, Place] = {}  # of every name, the tests with mistakes too
         self.knows_all_names = True
+        self.replaced_families: list[str] = []  # how the names start, where -D chose the rows
 
     def add(self, entry: Entry) -> None:
         self._problems.subject = f"tests.{entry.name}"
@@ -37,14 +39,21 @@ class Expansion:
         except Invalid:
             self.knows_all_names = False
             return
+        if axes.is_replaced:
+            self.replaced_families.append(entry.name.partition("$")[0])
         unused = dict(axes.to_be_used)
+        unused_files = axes.discovers
         for row, name, scope in named:
             try:
                 self.tests[name] = self._test(entry, own, row, name, scope)
             except Invalid:
-                unused.clear()  # the value with the mistake may be the one that uses it
+                unused, unused_files = {}, None  # the value with the mistake may be the one that uses it
+            if unused_files and scope.used & _FILE_NAMES:
+                unused_files = None
             for used in scope.used & unused.keys():
                 del unused[used]
+        if unused_files:
+            self._problems.add(unused_files, "nothing uses the files found; write $file where one belongs")
         for name, place in unused.items():
             self._problems.add(
                 place, f"nothing uses the axis {name!r}; write ${name} where its value belongs"
@@ -77,7 +86,7 @@ class Expansion:
         if "$" in name:
             naming = self._options.nested({key: _listed(node, axes) for key, node in values.items()})
             name = self._converter.final_text(naming.text(name, entry.place), entry.place)
-            scope.used |= naming.used
+            scope.used |= naming.used - _FILE_NAMES if axes.discovers else naming.used
             is_distinct = bool(naming.used)
         if row and not is_distinct:
             name = f"{name}[{'-'.join(labels)}]"
@@ -85,11 +94,11 @@ class Expansion:
             raise self._problems.add(entry.place, f"{name!r} cannot be a test's name")
         if name in self.places:
             other = self.places[name]
-            where = (
-                "give each row its own 'id', or use $id"
-                if other is entry.place
-                else f"the other is at {other}"
-            )
+            where = f"the other is at {other}"
+            if other is entry.place:
+                where = (
+                    "use $file in the name" if axes.discovers else "give each row its own 'id', or use $id"
+                )
             raise self._problems.add(entry.place, f"two tests are named {name!r}; {where}")
         self.places[name] = entry.place
         return name, scope

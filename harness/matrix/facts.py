@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any
 
 from harness import machine
 from harness.errors import HarnessError
@@ -15,6 +16,7 @@ from harness.matrix import scalars
 
 Fact = bool | str | list[str]
 PLATFORMS = ("linux", "macos", "windows")
+_ARCH_SYNONYMS = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 
 
 @cache
@@ -65,6 +67,17 @@ def fact(name: str, defines: Mapping[str, str]) -> Fact:
     if name not in defines:
         return _DETECTORS[name]()
     return defines[name] if name == "arch" else split_list(defines[name])
+
+
+def respelled(name: str, value: Any) -> Any:
+    """A value as the fact `name` spells it, lest `arch == 'arm64'` be false on every machine."""
+    if isinstance(value, list):
+        return [respelled(name, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if name == "arch":
+        return _ARCH_SYNONYMS.get(value.lower(), value.lower())
+    return value.lower() if name == "cpu_flags" else value
 
 
 def split_list(text: str) -> list[str]:

@@ -28,8 +28,10 @@ def false_guard(node: Node, scope: Scope, defines: Mapping[str, str]) -> str | N
     false = []
     for guard in nodes.items_of(scope.expand(node)):
         text = " ".join(problems.text(guard).split())
+        if not text:
+            raise problems.add(guard.place, "'when' has no value")
         try:
-            if not _Evaluation(scope, defines).holds(names.bind(text, _variable)):
+            if not _Evaluation(scope, defines).holds(names.bind(text, names.with_variables)):
                 false.append(names.bind(text, names.as_written))
         except (HarnessError, ValueError) as error:
             raise problems.add(guard.place, f"when: {error}") from None
@@ -47,6 +49,10 @@ def _parse(text: str) -> tuple[ast.expr, list[str]]:
     parts = list(ast.walk(tree))
     if not all(isinstance(part, _SYNTAX) for part in parts):
         raise ValueError(f"cannot read {text!r}: {_GRAMMAR}")
+    if any(
+        isinstance(part, ast.Constant) and not isinstance(part.value, str | int | float) for part in parts
+    ):
+        raise ValueError(f"cannot read {text!r}: {_GRAMMAR}; a name alone asks whether it has a value")
     calls = [part for part in parts if isinstance(part, ast.Call)]
     for call in calls:
         function = ast.unparse(call.func)
@@ -64,6 +70,8 @@ class _Evaluation:
         self._defines = defines
 
     def holds(self, text: str) -> bool:
+        if text not in self._scope and (switch := scalars.boolean(text)) is not None:
+            return switch  # as from `when: $option`
         tree, used = _parse(text)
         # Checked up front, so that a typo after `linux or` shows on every platform.
         for name in used:
@@ -86,6 +94,9 @@ class _Evaluation:
                 return -_number(self._value(operand))
             case ast.Compare(left=left, ops=ops, comparators=others):
                 values = [self._value(operand) for operand in (left, *others)]
+                for operand in (left, *others):
+                    if isinstance(operand, ast.Name) and operand.id not in self._scope:
+                        values = [facts.respelled(operand.id, value) for value in values]
                 return all(map(_compare, values, ops, values[1:]))
             case ast.Call(func=ast.Name(id=function), args=[argument]):
                 return facts.FUNCTIONS[function](str(self._value(argument)))
@@ -106,17 +117,10 @@ class _Evaluation:
 def _contents(node: Node) -> Any:
     """Scalars stay text: what they are compared with decides how they are read."""
     if isinstance(node, Scalar):
-        return names.bind(node.text, _variable)
+        return names.bind(node.text, names.with_variables)
     if isinstance(node, nodes.Sequence):
         return [_contents(item) for item in node.items]
     return list(node.entries)
-
-
-def _variable(name: str) -> str:
-    space, rest = names.split(name)
-    if space != "env":
-        return names.as_written(name)
-    return names.environment_value(rest if ":" in rest else f"{rest}:-", _variable)
 
 
 def _truth(value: Any) -> bool:

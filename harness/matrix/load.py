@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.inspect import type_info
 
-from harness.errors import MatrixError
+from harness.errors import MatrixError, suggest
 from harness.matrix import nodes
 from harness.matrix.convert import Converter, bare
-from harness.matrix.documents import NAMED_SECTIONS, Entry, named_entries, read_documents
+from harness.matrix.documents import NAMED_SECTIONS, Document, Entry, named_entries, read_documents
 from harness.matrix.expansion import Expansion
 from harness.matrix.fields import ModelPath
 from harness.matrix.keys.assets import Asset
@@ -73,7 +73,7 @@ class _Loader:
         models = self._section("models", ModelPath | DerivedModel)
         self._check_resources({"assets": assets, "models": models})
         documents = self._root.flattened()
-        opt_in = [self._top_level(it.sections, "opt_in", list[FinalText]) or [] for it in documents]
+        opt_in = {it: self._top_level(it.sections, "opt_in", list[FinalText]) or [] for it in documents}
         jobs = [self._top_level(it.sections, "jobs", Jobs) for it in reversed(documents)]
         return Matrix(
             path=self._root.path,
@@ -82,8 +82,8 @@ class _Loader:
             assets=assets,
             asset_places=self._places["assets"],
             models=models,
-            tests=self._read_tests(kinds) if with_tests else {},
-            opt_in=frozenset(label for labels in opt_in for label in labels),
+            tests=self._read_tests(kinds, opt_in) if with_tests else {},
+            opt_in=frozenset(label for labels in opt_in.values() for label in labels),
             jobs=next(filter(None, jobs), None),
         )
 
@@ -163,7 +163,7 @@ class _Loader:
                 self._places[section][name], f"a cycle: {' -> '.join(step for _, step in cycle)}"
             )
 
-    def _read_tests(self, kinds: Sequence[Kind]) -> dict[str, Test]:
+    def _read_tests(self, kinds: Sequence[Kind], opt_in: dict[Document, list[str]]) -> dict[str, Test]:
         merger = Merger(kinds, self._options, self._converter, self._defines)
         layers = Layers(
             self._root, self._entries["templates"], merger.known_keys, self._options, self._converter
@@ -173,6 +173,17 @@ class _Loader:
             expansion.add(entry)
         layers.check_unused_templates()
         if expansion.knows_all_names:
-            layers.report_unmatched(list(expansion.places))
+            layers.report_unmatched(list(expansion.places), expansion.replaced_families)
             resolve_ties(expansion.tests, expansion.places, self._problems)
+            if len(expansion.tests) == len(expansion.places) and not expansion.replaced_families:
+                self._check_opt_in(opt_in, merger.labels)
         return expansion.tests
+
+    def _check_opt_in(self, opt_in: dict[Document, list[str]], known: set[str]) -> None:
+        self._problems.subject = "opt_in"
+        for document, labels in opt_in.items():
+            # A file of shared settings may speak of other matrices' labels.
+            if any("tests" in inner.sections for inner in document.flattened()):
+                for label in sorted(set(labels) - known):
+                    message = f"no test has the label {label!r}{suggest(label, known)}"
+                    self._problems.add(document.sections["opt_in"].place, message)

@@ -27,6 +27,7 @@ class Merger:
         self._defines = defines
         self._problems = options.surroundings.problems
         self._converted: dict[tuple[Node, int], Any] = {}
+        self.labels: set[str] = set()  # of every test, on any platform
         self._settings = fields_of(Settings)
         kind_keys = {key for kind in kinds for key in kind.keys.__struct_encode_fields__}
         for key in kind_keys & {*_NOT_FIELDS, *self._settings}:
@@ -52,6 +53,8 @@ class Merger:
                         guard = guard or (unmet if is_applied else None)
                     elif field := self._settings.get(key) or own_fields.get(key):
                         value = self._value(node, field, scope)
+                        if key == "labels":
+                            self.labels.update(value)
                         if is_applied:
                             _put(settings if key in self._settings else keys, key, value)
                     elif key not in self.known_keys:

@@ -87,6 +87,14 @@ def as_written(name: str) -> str:
     return f"${{{name}}}"
 
 
+def with_variables(name: str) -> str:
+    """A lookup for guards and reasons, which cannot wait for a run. An unset variable is empty."""
+    space, rest = split(name)
+    if space != "env":
+        return as_written(name)
+    return environment_value(rest if ":" in rest else f"{rest}:-", with_variables)
+
+
 def late_names(value: object) -> Iterator[str]:
     """The names that `bind` may ask for."""
     if isinstance(value, str):

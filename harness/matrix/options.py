@@ -7,6 +7,13 @@ from harness.matrix import facts, names, nodes, scalars
 from harness.matrix.nodes import Node, Problems, Scalar, Style
 
 
+def is_replaced_list(value: Node | None) -> bool:
+    """Whether an option's value is a list from `-D` or a variable, in place of its default."""
+    return isinstance(value, nodes.Sequence) and any(
+        isinstance(item, Scalar) and item.style is Style.SUPPLIED for item in value.items
+    )
+
+
 def option_value(name: str, node: Node, defines: Mapping[str, str], problems: Problems) -> Node:
     default, given, origin = node, defines.get(name), f"-D {name}"
     if isinstance(node, nodes.Mapping):
@@ -31,4 +38,7 @@ def option_value(name: str, node: Node, defines: Mapping[str, str], problems: Pr
         if switch is None:
             raise problems.add(default.place, f"{origin} is {given!r}, but this option takes true or false")
         return supplied(str(switch).lower())
+    if not given and not default.is_null:
+        # Read as null, it would drop a gate, or remove a variable that was to be empty.
+        return nodes.scalar(default.place, "", Style.QUOTED)
     return supplied(given)

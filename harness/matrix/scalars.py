@@ -1,5 +1,6 @@
 """Numbers, booleans and durations as people type them. Each reader gives None for other text."""
 
+import math
 import re
 
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}")
@@ -30,7 +31,8 @@ def boolean(text: str) -> bool | None:
 
 def duration(text: str) -> float | None:
     match = _DURATION.fullmatch(text)
-    return float(match[1]) * _SECONDS[match[2]] if match else number(text)
+    seconds = float(match[1]) * _SECONDS[match[2]] if match else number(text)
+    return seconds if seconds is not None and math.isfinite(seconds) else None
 
 
 def by_looks(text: str) -> bool | int | float | str:

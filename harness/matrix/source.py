@@ -19,6 +19,7 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _QUOTE_STARS = "a value that starts with * needs quotes, as in ['*.py']"
 _HINTS = [
     (r"^ *\t|^ *-\t", "indent with spaces, not tabs"),
+    (r"^```", "remove the Markdown fence"),
     (r"[\[{,][^'\"]*\$\{", "inside [...] or {...}, put quotes around a value with ${name}: ['${model}/x']"),
     (r"(^|[\[,:-])\s*\*", _QUOTE_STARS),
     (r'"[^"]*\\', "in double quotes a backslash starts an escape; use single quotes"),
@@ -137,4 +138,8 @@ def _syntax_message(path: Path, data: bytes, error: yaml.MarkedYAMLError) -> str
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     line = b"".join(data.splitlines()[mark.line : mark.line + 1])[:1000].decode(errors="replace")
     hint = next((hint for pattern, hint in _HINTS if re.search(pattern, line)), None)
+    # The parser often stumbles only on a later line.
+    if pasted := re.search(rb"(?m)(:|^ *-?)\xc2\xa0", data):
+        number = data.count(b"\n", 0, pasted.start()) + 1
+        hint = f"line {number} has a no-break space, which YAML does not take for a space"
     return f"{message}; {hint}" if hint else message

@@ -105,7 +105,7 @@ def test_a_merge_key_may_be_overridden(tmp_path):
         ("tests: {a: {command: x, pass_regex: ''}}", "would match any output"),
         ("tests: {a: {command: x, fail_regex: '('}}", "not a regular expression"),
         ("tests: {a: {command: x, timeout: soon}}", "such as 90s or 5m"),
-        ("tests: {a: {command: x, timeout: .nan}}", "must be at least 0"),
+        ("tests: {a: {command: x, timeout: .nan}}", "takes seconds"),
         ("tests: {a: {command: x, threads: 0}}", "'threads' must be at least 1, not 0"),
         ("tests: {a: {command: x, exit_code: all}}", "a whole number or 'any'"),
         ("tests: {a: {command: [echo, $HOME]}}", "unknown name 'HOME'; write ${env.HOME}"),
