@@ -59,6 +59,11 @@ def add_input(graph: GraphProto, name: str, dtype: str = "float32") -> None:
     graph.input.add(name=name).type.tensor_type.elem_type = ELEMENT_TYPES[dtype]
 
 
+def barrier(source: str, result: str) -> NodeProto:
+    """A copy that hides a DQ from the optimizer, which would remove an Identity."""
+    return NodeProto(op_type="Sum", name=result, input=[source], output=[result])
+
+
 def prune(graph: GraphProto) -> None:
     """Remove the nodes and weights that no output depends on."""
     used = {output.name for output in graph.output}

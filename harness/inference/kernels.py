@@ -75,6 +75,11 @@ def is_integer_kernel(node: NodeProto) -> bool:
     return node.op_type in INTEGER_PRODUCTS or node.op_type.startswith("QLinear")
 
 
+def holds_integers(node: NodeProto) -> bool:
+    """Whether the node is stored in its quantized form, as in dynamic, QOperator and weights-only models."""
+    return is_integer_kernel(node) or node.op_type in PACKED_PRODUCTS
+
+
 def count_kernels(graph: GraphProto) -> Kernels:
     kernels = Kernels()
     integer: Counter[str] = Counter()

@@ -8,22 +8,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from harness.inference.kernels import (
-    PACKED_PRODUCTS,
     PRODUCTS,
     QDQ_OPS,
     Kernels,
     count_kernels,
+    holds_integers,
     is_integer_kernel,
 )
 from harness.inference.memo import remember
 from harness.inference.models import load_model
 from harness.inference.proto import ModelProto, all_nodes, node_label
-from harness.inference.sessions import CompiledGraph, Session, open_session
+from harness.inference.sessions import WEIGHTS_FILE_ENTRY, CompiledGraph, Session, open_session
 from harness.matrix.keys.comparison import Int8Keys
 from harness.matrix.keys.runtime import CPU, SWITCH_VALUES, RuntimeKeys
 from harness.store.cache import Cache
-
-WEIGHTS_FILE_ENTRY = "session.optimized_model_external_initializers_file_name"
 
 # What the optimizer adds to the name of a node that it rewrites.
 _REWRITTEN = re.compile(r"^fused |(/\w+Fusion/?|_nchwc|_token_\d+)+$")
@@ -58,7 +56,7 @@ def form_of(model: ModelProto) -> Form:
     nodes = [*all_nodes(model.graph), *(node for function in model.functions for node in function.node)]
     return Form(
         qdq=any(node.op_type in QDQ_OPS for node in nodes),
-        integer=any(is_integer_kernel(node) or node.op_type in PACKED_PRODUCTS for node in nodes),
+        integer=any(map(holds_integers, nodes)),
         quantized_weights=bool(count_kernels(model.graph).fallbacks),
         expects_nan=any(node.op_type in ("Imputer", "IsNaN") for node in nodes),
     )

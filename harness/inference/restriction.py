@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.errors import Failure
-from harness.inference.constants import ELEMENT_TYPES, Constants, prune
-from harness.inference.kernels import PACKED_PRODUCTS, QDQ_OPS, is_integer_kernel
+from harness.inference.constants import ELEMENT_TYPES, Constants, barrier, prune
+from harness.inference.kernels import QDQ_OPS, holds_integers
 from harness.inference.models import load_model, model_digest
 from harness.inference.op_names import select_op_types
 from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_graphs, all_nodes, subgraphs
@@ -36,7 +36,7 @@ def restricted_model(file: Path, ops: Sequence[str], cache: Cache) -> Path:
 class _Restriction:
     def __init__(self, model: ModelProto, file: Path, ops: Sequence[str]) -> None:
         nodes = list(all_nodes(model.graph))
-        if any(is_integer_kernel(node) or node.op_type in PACKED_PRODUCTS for node in nodes):
+        if any(map(holds_integers, nodes)):
             raise Failure(
                 f"ops_to_quantize needs a QDQ model, but {file.name} is stored with its integer kernels; "
                 "give ops_to_quantize to `quantize` instead"
@@ -67,7 +67,7 @@ class _Restriction:
                 for position, name in enumerate(node.input):
                     if name not in replacements and name in self._dequantized:
                         replacements[name] = self._new_name(name)
-                        nodes.append(_barrier(name, replacements[name]))
+                        nodes.append(barrier(name, replacements[name]))
                     node.input[position] = replacements.get(name, name)
             nodes.append(node)
         rebuilt = GraphProto(node=nodes)
@@ -95,8 +95,3 @@ class _Restriction:
         new = next(candidate for candidate in candidates if candidate not in self._taken)
         self._taken.add(new)
         return new
-
-
-def _barrier(source: str, result: str) -> NodeProto:
-    """A copy that hides a DQ from the optimizer, which would remove an Identity."""
-    return NodeProto(op_type="Sum", name=result, input=[source], output=[result])

@@ -11,6 +11,8 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from harness.errors import Failure, suggest
+from harness.inference.models import external_locations
+from harness.inference.proto import ModelProto
 from harness.machine import usable_cores
 from harness.matrix.keys.runtime import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
 
@@ -29,6 +31,7 @@ _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model fro
 _CPP_ORIGIN = re.compile(r"\S+\.(?:cc|cpp|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? (?=[^)]|$)")
 
 DEFAULT_RUNTIME = RuntimeKeys()
+WEIGHTS_FILE_ENTRY = "session.optimized_model_external_initializers_file_name"
 
 
 class CompiledGraph(Failure):
@@ -105,6 +108,13 @@ def open_session(
     if runtime.provider != CPU:
         _check_provider_ran(session, runtime.provider)
     return session
+
+
+def open_and_save(file: Path, stored: ModelProto, runtime: RuntimeKeys, saved: Path, threads: int) -> Session:
+    """Open `file`, which holds `stored`, and write to `saved` the model as that session runs it."""
+    # Otherwise the new file would point at weights that lie beside the old one.
+    config = {WEIGHTS_FILE_ENTRY: f"{saved.name}.data"} if external_locations(stored) else {}
+    return open_session(file, runtime, threads=threads, optimized=saved, config=config)
 
 
 def require_provider(provider: str) -> None:

@@ -28,7 +28,6 @@ from harness.inference.sessions import Session
 from harness.kinds.context import Context
 from harness.machine import usable_cores
 from harness.matrix.keys.comparison import Quant2Keys, QuantKeys, Target
-from harness.matrix.keys.runtime import CPU
 from harness.results import ComparisonMetrics, TargetMetrics
 
 _SAMPLES_DIAGNOSED = 8
@@ -58,7 +57,10 @@ def run(keys: QuantKeys, context: Context) -> None:
     int8_problems = _int8_problems(keys, subject, context)
     references = _references(keys, subject.proof)
     targets: list[Target] = [*(reference.target for reference in references), "int8"]
-    gates.require_gates_apply(keys, targets, samples.source, has_labels=samples.labels is not None)
+    if samples.labels is not None and _compares_embeddings(keys, samples, subject.session):
+        context.note("the output holds no class scores, so min_cosine takes the place of the accuracy gates")
+        samples.labels = None
+    gates.require_gates_apply(keys, targets, samples)
     work = _workload(keys, samples, subject, context)
     context.notes.extend(remarks.subset_remarks(keys, samples))
 
@@ -101,8 +103,8 @@ def _int8_problems(keys: QuantKeys, subject: _Subject, context: Context) -> list
     """Raises where there is no int8 to measure, and returns the problems that leave some."""
     proof = subject.proof
     problem = proofs.no_int8_problem(proof, keys)
-    # Another provider leaves no choice but to waive the proof, so a float file must still not pass there.
-    is_waived = not keys.verify_int8 and (proof.stored.is_quantized or keys.provider == CPU)
+    # The waiver is for kernels that cannot be seen. It never lets the float file pass as int8.
+    is_waived = not keys.verify_int8 and proof.stored.is_quantized
     if problem and not is_waived:
         could_fuse = proof.fallbacks if keys.level in ("extended", "all") else []
         causes = run_experiments([lambda _: fallback_causes(subject.file, could_fuse)])
@@ -141,6 +143,16 @@ def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
             "to compare with; use kind: quant2, with an fp32_model"
         )
     return references
+
+
+def _compares_embeddings(keys: QuantKeys, samples: Samples, session: Session) -> bool:
+    """Whether only likeness is asked, of an output with a row for each token or pixel and so no top-1."""
+    if keys.min_cosine is None or keys.sets_accuracy_gates or keys.expect_accuracy is not None:
+        return False
+    name = choose_output(session, keys.output, has_labels=True)
+    batch = next(batches(samples, [0], model_inputs(session), 1))
+    values = session.run(batch.feed, [name])[name]
+    return isinstance(values, np.ndarray) and sum(size > 1 for size in values.shape[1:]) > 1
 
 
 def _workload(keys: QuantKeys, samples: Samples, subject: _Subject, context: Context) -> Workload:

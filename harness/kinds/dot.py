@@ -11,7 +11,6 @@ from harness.inference.graphs.shapes import tensor_types
 from harness.inference.graphs.source import Source, open_source
 from harness.kinds.context import Context
 from harness.matrix.keys.dot import DotKeys
-from harness.matrix.keys.runtime import Level, RuntimeKeys
 
 
 def run(keys: DotKeys, context: Context) -> None:
@@ -21,13 +20,13 @@ def run(keys: DotKeys, context: Context) -> None:
         context.stage("optimizing")
         title = f"{source.file.name} on {keys.provider}, level {keys.level}"
         optimized = context.out / "optimized.onnx"
-        source.optimize(_runtime(keys, keys.level), optimized, context.threads)
+        source.optimize(keys.at(keys.level), optimized, context.threads)
         source = Source.read(optimized)
     if not source.model.graph.node:
         raise Failure(f"there is nothing to draw: {source.file.name} has no nodes")
 
     context.stage("drawing")
-    drawing = Drawing(source.model, tensor_types(source, _runtime(keys, "off")), title)
+    drawing = Drawing(source.model, tensor_types(source, keys.at("off")), title)
     file = context.out / "graph.dot"
     file.write_text(drawing.dot.source, encoding="utf-8")
     context.metrics.update(
@@ -38,15 +37,6 @@ def run(keys: DotKeys, context: Context) -> None:
         _render(file, keys.format, context)
     if drawing.dangling:
         raise Failure(f"the graph is broken: nothing produces {', '.join(map(repr, drawing.dangling[:10]))}")
-
-
-def _runtime(keys: DotKeys, level: Level) -> RuntimeKeys:
-    return RuntimeKeys(
-        provider=keys.provider,
-        provider_options=keys.provider_options,
-        session_options=keys.session_options,
-        level=level,
-    )
 
 
 def _render(file: Path, picture_format: str, context: Context) -> None:

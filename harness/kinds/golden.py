@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from harness.errors import Failure, SetupError, Skip
 from harness.inference.graphs.closeness import Tolerance
 from harness.inference.graphs.data_sets import find_data_sets, read_values
@@ -93,8 +91,7 @@ def _sessions(source: Source, keys: GoldenKeys, context: Context) -> Iterator[tu
         return
     saved = context.out / "optimized.onnx"
     yield "", source.optimize(keys, saved, context.threads)
-    as_saved = msgspec.structs.replace(keys, level="off")
-    yield "after saving and reloading, ", open_session(saved, as_saved, threads=context.threads)
+    yield "after saving and reloading, ", open_session(saved, keys.at("off"), threads=context.threads)
 
 
 def _flattened(values: dict[str, Any], names: list[str]) -> dict[str, Array]:

@@ -1,11 +1,12 @@
 """`graph`: after the passes, the graph is as expected and still computes the same."""
 
+import traceback
 from collections import Counter
 from pathlib import Path
 
 import onnx
 
-from harness.errors import Failure, SetupError
+from harness.errors import Failure, HarnessError, SetupError
 from harness.inference.graphs.agreement import Agreement, Outputs
 from harness.inference.graphs.backends import open_backend
 from harness.inference.graphs.feeds import random_feeds
@@ -56,8 +57,16 @@ def _apply(name: str, source: Source, file: Path, keys: GraphKeys, context: Cont
     if name in LEVELS:
         source.optimize(keys.runtime(LEVELS[name]), file, context.threads)
         return Source.read(file)
-    model = load_model(source.file)
-    result = load_object(name)(model)
+    model, function = load_model(source.file), load_object(name)
+    try:
+        result = function(model)
+    except HarnessError:
+        raise
+    except Exception as error:
+        own_frames = error.__traceback__ and error.__traceback__.tb_next
+        trace = "".join(traceback.format_exception(type(error), error, own_frames)).rstrip()
+        first_line = str(error).partition("\n")[0]
+        raise Failure(f"{_short(name)} raised {type(error).__name__}: {first_line}\n\n{trace}") from None
     if result is None:  # it worked in place
         result = model
     if not isinstance(result, onnx.ModelProto):

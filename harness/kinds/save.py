@@ -13,10 +13,12 @@ from harness.inference.comparison.remarks import subset_remarks
 from harness.inference.comparison.wording import message
 from harness.inference.datasets import ModelInput, batches, model_inputs, open_dataset
 from harness.inference.datasets.inputs import Array
+from harness.inference.diagnosis import run_experiments
 from harness.inference.diagnosis.evidence import float_nodes
-from harness.inference.models import external_locations, load_model
+from harness.inference.diagnosis.fallbacks import fallback_causes
+from harness.inference.models import load_model
 from harness.inference.restriction import restricted_model
-from harness.inference.sessions import Session, open_session
+from harness.inference.sessions import Session, open_and_save, open_session
 from harness.kinds.context import Context
 from harness.matrix.keys.save import SaveKeys
 
@@ -50,9 +52,7 @@ def _write(keys: SaveKeys, context: Context, saved: Path) -> Session:
     """Save the model, check the kernels in the file, and return the session that wrote it."""
     file = restricted_model(Path(keys.quant_model), keys.ops_to_quantize, context.cache)
     stored = load_model(file, weights=False)
-    # Otherwise the new file would point at weights that lie beside the old one.
-    config = {proofs.WEIGHTS_FILE_ENTRY: f"{MODEL_FILE}.data"} if external_locations(stored) else {}
-    session = open_session(file, keys.runtime(), threads=context.threads, optimized=saved, config=config)
+    session = open_and_save(file, stored, keys.runtime(), saved, context.threads)
     proof = proofs.read_proof(stored, load_model(saved, weights=False), session, keys)
     context.metrics.update(
         samples=0, bytes=sum(it.stat().st_size for it in context.out.glob(f"{MODEL_FILE}*"))
@@ -62,7 +62,8 @@ def _write(keys: SaveKeys, context: Context, saved: Path) -> Session:
     if problem := proofs.no_int8_problem(proof, keys):
         raise Failure(problem)
     if problems := [*proofs.provider_problems(proof, keys), *proofs.fallback_problems(proof, keys)]:
-        raise Failure(message(problems, list(float_nodes(proof.kernels))))
+        causes = run_experiments([lambda _: fallback_causes(file, proof.fallbacks)])
+        raise Failure(message(problems, causes, list(float_nodes(proof.kernels))))
     return session
 
 

@@ -19,11 +19,6 @@ def test_hidden_kernels_fail_until_the_proof_is_waived(bench, deep):
         assert not judged.metrics["fp32"]["cached"]
 
 
-def test_a_float_model_fails_even_so(bench, deep):
-    judged = bench.compare(**deep.keys(**OPENVINO, verify_int8=False, quant_model=deep.fp32))
-    assert "is not quantized" in judged.headline
-
-
 def test_products_left_to_the_cpu_fail(bench, deep):
     model = models.quantize_static(deep.fp32, bench / "operators.onnx", {"x": deep.images}, operators=True)
     judged = bench.compare(**deep.keys(**OPENVINO, verify_int8=False, quant_model=model))

@@ -41,6 +41,40 @@ def test_a_spoilt_activation_is_found_without_a_float_model(bench, deep):
     assert noisiest(bench.compare(**deep.keys(quant_model=spoilt, fp32_model=None))) == "conv5"
 
 
+def test_an_attention_mask_that_wipes_out_the_scores_is_named(bench):
+    text = """attention (float[n, 10] x, float[n, 10] bias) => (float[n, 10] y) {
+        [project] scores = MatMul(x, w)
+        [mask] masked = Add(scores, bias)
+        [softmax] y = Softmax(masked)
+    }"""
+    fp32 = models.save_text_model(bench / "fp32.onnx", text, w=4 * np.eye(10, dtype=np.float32))
+    labels = np.arange(18) % 9
+    feed = {"x": np.eye(10, dtype=np.float32)[labels], "bias": np.float32([[0] * 9 + [-10_000]] * 18)}
+    feed["x"] += np.random.default_rng(0).random((18, 10), np.float32) / 10
+    judged = bench.compare(
+        fp32_model=fp32,
+        quant_model=models.quantize_static(fp32, bench / "int8.onnx", feed),
+        dataset=models.save_dataset(bench / "data.npz", labels, **feed),
+    )
+    assert noisiest(judged) == "mask"
+
+
+def test_int8_activations_leave_the_diagnosis_whole(bench, deep):
+    feed = {"x": deep.images}
+    model = models.quantize_static(deep.fp32, bench / "a.onnx", feed, operators=True, activations="QInt8")
+    judged = bench.compare(**deep.keys(quant_model=model, min_cosine=1))
+    assert "most noise is added by" in judged.failure
+    assert "could not be made" not in judged.failure
+
+
+def test_the_choice_of_output_is_suspected_where_there_are_several(bench):
+    keys = bench.counted(50, 50)
+    two = {"then": "y = Neg(scores)\nz = Identity(scores)", "gives": "float[n, c] y, float[n, c] z"}
+    models.answering_model(keys["quant_model"], np.arange(50) % 10, quantized=True, **two)
+    judged = bench.compare(quant_model=keys["quant_model"], dataset=keys["dataset"])
+    assert "'y' is only the first of several outputs" in judged.failure
+
+
 def test_flips_are_listed_with_their_interval(bench):
     failure = bench.compare(**bench.counted(40, 34)).failure
     assert "against fp32: 6 lost and 0 gained; the loss is 4.01 to 23.80 points" in failure

@@ -130,6 +130,10 @@ def test_waiving_the_proof_is_on_record(bench, deep):
     assert judged.notes == ["verify_int8 is false: nothing proves that int8 ran on integer kernels"]
 
 
+def test_waiving_the_proof_does_not_let_the_float_file_pass(bench, deep):
+    assert "is not quantized" in bench.compare(**deep.keys(quant_model=deep.fp32, verify_int8=False)).headline
+
+
 @pytest.mark.parametrize(
     ("ops", "kernels"),
     [

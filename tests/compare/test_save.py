@@ -52,7 +52,9 @@ def test_a_quantized_node_saved_in_float_fails_by_name(bench, deep):
         nodes["conv0"].input[0] = "x"
 
     partly = models.edited(deep.qdq, bench / "partly.onnx", widen)
-    assert "quantized, yet run in float: conv0" in bench.save(quant_model=partly).failure
+    failure = bench.save(quant_model=partly).failure
+    assert "quantized, yet run in float: conv0" in failure
+    assert "likely cause for conv0: the input is not quantized" in failure
     assert bench.save(quant_model=partly, max_float_kernels=1).failure is None
 
 

@@ -124,3 +124,26 @@ def test_agreement_on_one_class_alone_is_remarked_on(bench):
     assert judged.failure is None
     (note,) = judged.notes
     assert note.startswith("fp32 predicts the same for every sample")
+
+
+def test_labels_under_another_name_do_not_turn_off_the_accuracy_gates(bench):
+    keys = embedding_keys(bench)
+    models.save_dataset(keys["dataset"], x=np.eye(50, dtype=np.float32), y=np.zeros(50, np.int64))
+    assert "give the dataset `labels: y`" in bench.compare(**keys).headline
+    assert "give the dataset `labels: y`" in bench.compare(**keys, min_agreement=1, min_accuracy=0.9).headline
+    assert bench.compare(**keys, min_agreement=1).failure is None
+
+
+def test_embeddings_are_compared_by_cosine_although_the_dataset_has_labels(bench):
+    tokens = np.random.default_rng(0).integers(0, 50, (20, 16))
+    arrays = {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
+    keys = {
+        "fp32_model": token_model(bench / "fp32.onnx", 0, False),
+        "quant_model": token_model(bench / "a.onnx", 0, True),
+        "dataset": models.save_dataset(bench / "tokens.npz", np.arange(20) % 2, **arrays),
+    }
+    judged = bench.compare(**keys, min_cosine=0.999)
+    assert (judged.failure, judged.metrics["int8"]["top1"]) == (None, None)
+    assert "min_cosine takes the place of the accuracy gates" in judged.notes[0]
+    assert "falls to" in bench.compare(**keys, min_cosine=1).headline
+    assert "top-1 needs one score" in bench.compare(**keys, min_cosine=0.999, min_accuracy=0.9).headline

@@ -233,3 +233,9 @@ def test_tensor_lines_of_unequal_shape_are_not_padded_into_one_batch(tmp_path):
 def test_a_faulty_tensor_line_is_named_by_its_number(tmp_path, line, message):
     with pytest.raises(Failure, match=f"data:3: {message}"):
         read_all(TensorLines(path=write(tmp_path / "data", f"1 1:1;1 1:1\n\n{line}\n")), *TOKENS)
+
+
+def test_a_list_of_class_names_does_not_keep_the_lone_array_from_feeding_the_input(tmp_path):
+    keys = npz(tmp_path, images=PIXELS, labels=LABELS, names=np.array(["cat", "dog", "fox"]))
+    images, labels = read_all(keys, IMAGE)
+    assert (images.tolist(), labels) == (PIXELS.tolist(), LABELS)

@@ -326,3 +326,10 @@ def test_histograms_leave_out_an_outlier_but_keep_an_even_spread():
     assert histogram(bell).percentile_range(99)[1] == pytest.approx(np.percentile(abs(bell), 99), abs=0.04)
     assert 3 < histogram(bell).entropy_range()[1] < 10
     assert histogram(RANDOM.uniform(0, 1, 200_000)).entropy_range()[1] > 0.99
+
+
+def test_float16_weights_are_refused_rather_than_made_into_an_invalid_model(bench):
+    text = "half (float16[n, 8] x) => (float16[n, 4] y) { [product] y = MatMul(x, w) }"
+    half = models.save_text_model(bench.folder / "half.onnx", text, w=np.float16(weights(8, 4)))
+    with pytest.raises(Failure, match="has float16 weights, at 'product'"):
+        bench.derive(half, method="dynamic")

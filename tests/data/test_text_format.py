@@ -150,3 +150,9 @@ def test_a_missing_extra_is_named(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "pip install 'pytest-model-matrix[images]'" in printed
     assert "pip install 'pytest-model-matrix[text]'" in printed
+
+
+def test_a_column_named_like_labels_is_pointed_out(tmp_path):
+    path = write(tmp_path / "data.csv", "text,target\ngood film,1\n")
+    samples = open_dataset(Text(path=path, tokenizer=write_vocabulary(tmp_path)))
+    assert (samples.labels, samples.likely_labels) == (None, "label: target")

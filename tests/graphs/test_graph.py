@@ -133,3 +133,9 @@ def test_verdict(results, name):
 
 def test_a_graph_that_was_not_run_says_why(results):
     assert results["no_kernel_and_says_so"]["notes"] == ["the graph was not run: no bfloat16 Conv"]
+
+
+def test_a_pass_that_raises_is_named_and_only_its_own_frames_are_shown(results):
+    (reason,) = (it["reason"] for it in results.values() if "no such rule" in (it["reason"] or ""))
+    assert reason.startswith("passes.py:throw raised KeyError: 'no such rule'")
+    assert reason.count('File "') == 1

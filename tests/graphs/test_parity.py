@@ -24,6 +24,18 @@ GRAPHS = {
         <opset_import: ["": 13]>
         g (int8[4,2] x) => (float[4,2] y) <float[2] s = {0.5, 2}> { y = DequantizeLinear(x, s) }""",
     "lookup": "g (float[2] table, int64[9] ids) => (float[9] y) { y = Gather(table, ids) }",
+    "bert": """
+        g (int64[N,T] attention_mask, int64[N,T] token_type_ids, float[2] table) => (float[N,T] y) <
+          int64[1] tokens = {1}
+        > {
+          segments = Gather(table, token_type_ids) kept = Gather(table, attention_mask)
+          mask = Cast<to=1>(attention_mask) length = ReduceSum(mask, tokens)
+          both = Add(segments, kept) y = Div(both, length)
+        }""",
+    "lengths": """
+        g (float[4,1,3] x, float[1,2,3] w, float[1,2,2] r) => (float[4,1,1,2] y) <int32[1] lengths = {2}> {
+          y = RNN<hidden_size=2>(x, w, r, "", lengths)
+        }""",
     "contrib": "g (float[4] x) => (float[4] y) { y = com.microsoft.FastGelu(x) }",
     "misdeclared": "g (float[4] x) => (float[5] y) { y = Relu(x) }",
     "unparsable": "g (float[4] x) => (float[4] y) { y = Relu(x }",
@@ -45,6 +57,8 @@ CASES = {
     "quantized_before_opset_19": passes("graph: $old_qdq"),
     "inputs_that_do_not_suit": errs("graph: $lookup", "it was fed table [2], ids [9]"),
     "range_of_indices": passes("graph: $lookup, inputs: {ids: {high: 1}}"),
+    "masks_and_segments_are_0_or_1": passes("graph: $bert, dims: {N: 40}"),
+    "evaluator_is_blamed_for_lengths": fails("graph: $lengths", "(which ignores sequence_lens)"),
     "provider_that_takes_no_node": fails("graph: $product, backend: AzureExecutionProvider", "Azure"),
     "operator_unknown_to_the_evaluator": errs("graph: $contrib", "evaluator cannot run", "FastGelu"),
     "wrongly_declared_shape": errs("graph: $misdeclared", "not a valid graph"),
@@ -105,6 +119,7 @@ def pooled(node, x, runtime, folder):
     ("node", "expected"),
     [
         ("AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1>", [-2, -3.5]),
+        ("AveragePool<kernel_shape=[3], strides=[3], ceil_mode=1>", [-2, -4]),
         ("AveragePool<kernel_shape=[2], strides=[2], pads=[1,1], count_include_pad=1>", [-0.5, -2.5, -2]),
         ("AveragePool<kernel_shape=[2], strides=[2], pads=[1,1]>", [-1, -2.5, -4]),
         ("MaxPool<kernel_shape=[3], pads=[1,1]>", [-1, -1, -2, -3]),

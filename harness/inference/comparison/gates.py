@@ -8,14 +8,22 @@ import numpy as np
 from harness.errors import Failure
 from harness.inference.comparison.metrics import Comparison
 from harness.inference.comparison.wording import accuracy, apart
+from harness.inference.datasets import Samples
 from harness.matrix.keys.comparison import QuantKeys, Target
 
 _FEW_TIES = 4
 
 
-def require_gates_apply(keys: QuantKeys, targets: list[Target], source: str, *, has_labels: bool) -> None:
+def require_gates_apply(keys: QuantKeys, targets: list[Target], samples: Samples) -> None:
     """Fail before anything runs, where the test as written would check less than it seems to."""
-    if not has_labels and keys.min_cosine is None and keys.min_agreement is None:
+    source, has_labels = samples.source, samples.labels is not None
+    has_other_gates = keys.min_cosine is not None or keys.min_agreement is not None
+    if samples.likely_labels and (keys.sets_accuracy_gates or not has_other_gates):
+        raise Failure(
+            f"{source} has no labels under the usual name, so there is no accuracy to gate: "
+            f"give the dataset `{samples.likely_labels}`, or gate by min_cosine or min_agreement alone"
+        )
+    if not has_labels and not has_other_gates:
         raise Failure(
             f"{source} has no labels, so there is no accuracy to gate: set min_cosine or min_agreement"
         )

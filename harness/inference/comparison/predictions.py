@@ -110,7 +110,7 @@ def _check_class_scores(block: Array, work: Workload, what: str) -> None:
     if block.ndim > 2:
         raise Failure(
             f"{what} has shape {list(block.shape[1:])} for each sample, but top-1 needs one score for each "
-            "class; choose another with 'output', or compare by min_cosine on a dataset without labels"
+            "class; choose another with 'output', or give min_cosine and no gate on accuracy"
         )
     labels = work.labels
     if block.ndim == 2 and labels is not None and work.highest_label >= block.shape[1]:

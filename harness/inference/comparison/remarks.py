@@ -6,7 +6,7 @@ from harness.inference.comparison.gates import spare_samples
 from harness.inference.comparison.metrics import Comparison
 from harness.inference.comparison.statistics import samples_needed
 from harness.inference.datasets import Samples, one_class_note
-from harness.matrix.keys.comparison import DEFAULT_MIN_ACCURACY, DEFAULT_THRESHOLD, Int8Keys, Quant2Keys
+from harness.matrix.keys.comparison import DEFAULT_THRESHOLD, Int8Keys, Quant2Keys
 
 _NEARLY_ENOUGH = 1.25
 
@@ -23,8 +23,7 @@ def result_remarks(comparison: Comparison) -> Iterator[str]:
     keys = comparison.keys
     own_fp32_threshold = isinstance(keys, Quant2Keys) and keys.fp32_diff_threshold is not None
     if comparison.work.labels is None:
-        has_own = keys.acc_diff_threshold != DEFAULT_THRESHOLD or keys.min_accuracy != DEFAULT_MIN_ACCURACY
-        if has_own or own_fp32_threshold:
+        if keys.sets_accuracy_gates:
             yield "the dataset has no labels, so the thresholds on accuracy do not apply"
         first = comparison.references[0]
         classes = comparison.targets[first].classes

@@ -13,6 +13,13 @@ from harness.errors import Failure, suggest
 Array = NDArray[Any]
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+# What a tokenizer gives, by the names that Hugging Face, TensorFlow's BERT and Paddle use for it.
+TOKEN_INPUTS = {
+    "ids": ("input_ids", "input_word_ids", "src_ids", "token_ids", "ids", "tokens"),
+    "mask": ("attention_mask", "input_mask", "mask"),
+    "types": ("token_type_ids", "input_type_ids", "segment_ids", "sent_ids", "type_ids"),
+    "positions": ("position_ids", "pos_ids"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,12 @@ def model_inputs(session: Any) -> list[ModelInput]:
         shape = tuple(size if isinstance(size, int) and size > 0 else None for size in it.shape)
         inputs.append(ModelInput(it.name, dtype, shape))
     return inputs
+
+
+def token_role(input_name: str) -> str | None:
+    """Which of `TOKEN_INPUTS` a model's input is, by its name."""
+    name = input_name.removesuffix(":0").lower()
+    return next((role for role, names in TOKEN_INPUTS.items() if name in names), None)
 
 
 def fixed_batch_size(inputs: Sequence[ModelInput]) -> int | None:

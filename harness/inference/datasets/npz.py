@@ -15,7 +15,7 @@ from harness.errors import Failure, suggest
 from harness.inference.datasets.inputs import Array, ModelInput, by_name
 from harness.inference.datasets.pixels import normalize
 from harness.inference.datasets.rows import Rows, reading
-from harness.inference.datasets.samples import Samples, as_labels
+from harness.inference.datasets.samples import LABEL_NAMES, Samples, as_labels
 from harness.matrix.keys.datasets import Npz
 
 # A zip member's local header ends with the lengths of the two fields that come before its data.
@@ -41,12 +41,19 @@ class NpzSamples(Samples):
         lengths = [len(array) if array.shape else 0 for array in self._arrays.values()]
         count = len(labels) if labels is not None and len(labels) in lengths else max(lengths)
         super().__init__(keys.path, count, labels)
+        if labels is None and len(members) > 1:
+            named = (name for name in members if name.lower() in LABEL_NAMES)
+            self.likely_labels = next((f"labels: {name}" for name in named), None)
 
     def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
         keys = self._keys
         if len(inputs) > 1 and (keys.scale or keys.mean or keys.std):
             raise Failure(f"{keys.path}: 'scale', 'mean' and 'std' are for a model with one input")
-        names = by_name(self._arrays, inputs, keys.path)
+        asked = {it.name for it in inputs}
+        usable = {
+            name: it for name, it in self._arrays.items() if name in asked or it.shape[:1] == (len(self),)
+        }
+        names = by_name(usable or self._arrays, inputs, keys.path)
         for name in names:
             shape = self._arrays[name].shape
             if shape[:1] != (len(self),):

@@ -13,9 +13,14 @@ from harness.inference.datasets.inputs import Array, ModelInput, fit, fixed_batc
 Labels = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
+LABEL_NAMES = ("labels", "label", "targets", "target", "y")
+
 
 class Samples(ABC):
     """An open dataset, with at least one sample. Reading is quickest in rising order."""
+
+    # Where there are no labels, yet something is named like them: the key that would read it.
+    likely_labels: str | None = None
 
     def __init__(self, source: str, count: int, labels: Labels | None) -> None:
         if labels is not None and len(labels) != count:

@@ -6,21 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from harness.errors import Failure
-from harness.inference.datasets.inputs import Array, ModelInput
+from harness.inference.datasets.inputs import TOKEN_INPUTS, Array, ModelInput, token_role
 from harness.inference.datasets.lines import ClassNumbers, shorten
-from harness.inference.datasets.samples import Mask, Samples
+from harness.inference.datasets.samples import LABEL_NAMES, Mask, Samples
 from harness.inference.datasets.tables import open_table
 from harness.inference.datasets.tokenizing import TextEncoder
 from harness.matrix.keys.datasets import Text
-
-# What a tokenizer gives, by the names that Hugging Face, TensorFlow's BERT and Paddle use for it.
-_INPUT_NAMES = {
-    "ids": ("input_ids", "input_word_ids", "src_ids", "token_ids", "ids", "tokens"),
-    "mask": ("attention_mask", "input_mask", "mask"),
-    "types": ("token_type_ids", "input_type_ids", "segment_ids", "sent_ids", "type_ids"),
-    "positions": ("position_ids", "pos_ids"),
-}
-_ROLE_OF = {name: role for role, names in _INPUT_NAMES.items() for name in names}
 
 
 class TextSamples(Samples):
@@ -39,6 +30,8 @@ class TextSamples(Samples):
             if labelled:
                 labels.append(classes.parse(row.cells[-1], f"{keys.path}:{row.number}", advice))
         super().__init__(keys.path, len(self._offsets), np.array(labels, np.int64) if labelled else None)
+        if not labelled:
+            self.likely_labels = next((f"label: {it}" for it in LABEL_NAMES if self._table.has(it)), None)
         self._last_mask: tuple[list[int], Mask] | None = None
 
     def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
@@ -76,9 +69,9 @@ class TextSamples(Samples):
         return next(self._table.rows(self._columns, (self._numbers[index], self._offsets[index]))).cells
 
     def _role(self, target: ModelInput, alone: bool) -> str:
-        role = "ids" if alone else _ROLE_OF.get(target.name.removesuffix(":0").lower())
+        role = "ids" if alone else token_role(target.name)
         if role is None:
-            known = ", ".join(names[0] for names in _INPUT_NAMES.values())
+            known = ", ".join(names[0] for names in TOKEN_INPUTS.values())
             raise Failure(
                 f"{self.source}: a tokenizer cannot feed the model's input {target}; it gives {known}"
             )

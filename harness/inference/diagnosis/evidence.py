@@ -73,6 +73,8 @@ def causes(comparison: Comparison) -> Iterator[str]:
             if np.mean(offsets == offset) > 0.5:
                 yield f"likely cause: the labels are off by one; {first} mostly predicts label {offset:+}"
                 return
+        if comparison.keys.output is None and not comparison.work.is_only_output:
+            yield f"{comparison.work.output!r} is only the first of several outputs; 'output' chooses another"
         broken = "" if first == "fp32" else ", or the quantized model is broken"
         yield (
             f"likely cause: {first} misses too, so the labels are shuffled or in another class order, "

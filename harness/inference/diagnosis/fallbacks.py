@@ -47,7 +47,10 @@ class _Examiner:
         if len(scales) == 3 and not np.allclose(scales[0] * scales[1], scales[2], _SCALE_TOLERANCE, atol=0):
             return "the bias's scale is not the input's times the weights'"
         if any(zero_point.dtype == np.int8 for zero_point in self._values(sources[0].input[2:])):
-            return "x86 does not fuse int8 activations that several nodes read; use activation_type: uint8"
+            return (
+                "x86 does not fuse int8 activations that several nodes read; quantize with "
+                "activation_type: uint8, or run with session_options: {session.qdqisint8allowed: 1}"
+            )
         return None
 
     def _is_quantized(self, tensor: str) -> bool:

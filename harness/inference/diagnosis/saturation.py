@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.errors import Failure
 from harness.inference.comparison.outputs import Workload, matching_output
 from harness.inference.comparison.references import Reference
 from harness.inference.datasets import batches, model_inputs
@@ -38,8 +39,11 @@ def saturation(
         rows = [session.run(batch.feed, [name])[name][: batch.rows].ravel() for batch in each]
         return np.concatenate(rows).astype(np.float64)
 
+    try:
+        exact = outputs(open_session(file, runtime, threads=work.threads, config={_EXACT_MODE: "1"}))
+    except Failure:
+        return  # that mode makes the weights uint8, for which there are no kernels with int8 activations
     as_run = outputs(open_session(file, runtime, threads=work.threads))
-    exact = outputs(open_session(file, runtime, threads=work.threads, config={_EXACT_MODE: "1"}))
     if np.array_equal(as_run, exact) or stop.is_set():
         return
     expected = outputs(reference.open(work))

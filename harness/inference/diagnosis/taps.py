@@ -8,11 +8,18 @@ from harness.inference.kernels import FLOAT_PRODUCTS
 from harness.inference.proto import GraphProto, NodeProto, node_label
 
 # These finish a layer that an earlier node began.
-_FINISHERS = frozenset({"BatchNormalization", "Clip", "Identity", "LeakyRelu", "Relu"})
+_FINISHERS = frozenset({"BatchNormalization", "Clip", "Identity", "LeakyRelu", "Relu", "Softmax"})
 _CLIPS = ("Clip", "Relu")
 _SUFFIX = "_quantized"  # of a tensor's name in a QOperator model
 # Where QOperator kernels take the scale of their output; its zero point follows.
-_OUTPUT_SCALE = {"QLinearAdd": 6, "QLinearConv": 6, "QLinearMatMul": 6, "QLinearMul": 6, "QGemm": 7}
+_OUTPUT_SCALE = {
+    "QGemm": 7,
+    "QLinearAdd": 6,
+    "QLinearConv": 6,
+    "QLinearMatMul": 6,
+    "QLinearMul": 6,
+    "QLinearSoftmax": 3,
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,8 @@ def find_taps(quantized: GraphProto, reference: GraphProto) -> list[Tap]:
     for node in reference.node:
         if node.op_type in FLOAT_PRODUCTS and node.output[0] in in_float:
             readers.setdefault(node.output[0], NodeProto(op_type="Identity", input=node.output[:1]))
+    for name in _masked_scores(reference, constants, set(readers)):
+        readers.pop(name, None)
     for name, reader in readers.items():
         reader.output.append(f"{name}/from_int8")
     return [Tap(name, readers[name]) for name in order if name in readers]
@@ -94,6 +103,18 @@ def layer_names(reference: GraphProto, taps: list[Tap]) -> list[str]:
         return node_label(node)
 
     return [name_of(tap.tensor) for tap in taps]
+
+
+def _masked_scores(reference: GraphProto, constants: Constants, tapped: set[str]) -> set[str]:
+    """Attention scores that are judged after their Softmax. Before it, the mask's huge values pass for
+    signal, and hide that rounding has wiped out the scores."""
+    joined = {
+        node.output[0]
+        for node in reference.node
+        if node.op_type in ("Add", "Where") and sum(name not in constants for name in node.input) > 1
+    }
+    softmaxes = (node for node in reference.node if node.op_type == "Softmax" and node.output[0] in tapped)
+    return joined.intersection(node.input[0] for node in softmaxes)
 
 
 def _quantized_tensors(graph: GraphProto) -> Iterator[tuple[list[str], NodeProto]]:

@@ -15,6 +15,7 @@ from harness.errors import SetupError
 from harness.inference.graphs.pools import AveragePool, MaxPool
 from harness.inference.graphs.source import Source
 from harness.inference.models import load_model
+from harness.inference.proto import all_nodes
 from harness.inference.sessions import Session, open_session
 from harness.matrix.keys.runtime import RuntimeKeys
 
@@ -65,4 +66,6 @@ def _evaluator(source: Source) -> Backend:
             raise SetupError(f"{_EVALUATOR} cannot run {source.file.name}: {cause}") from None
         return dict(zip(evaluator.output_names, values, strict=True))
 
-    return Backend(_EVALUATOR, run)
+    recurrent = (node for node in all_nodes(model.graph) if node.op_type in ("GRU", "LSTM", "RNN"))
+    has_lengths = any(name for node in recurrent for name in node.input[4:5])
+    return Backend(f"{_EVALUATOR} (which ignores sequence_lens)" if has_lengths else _EVALUATOR, run)

@@ -11,6 +11,7 @@ import onnx
 from numpy.random import RandomState  # numpy promises that its stream, unlike Generator's, never changes
 
 from harness.errors import Failure, SetupError
+from harness.inference.datasets.inputs import token_role
 from harness.inference.graphs.source import Source, require_known
 from harness.inference.graphs.tensors import Array, converted, element_type, family, read_tensor, typed
 from harness.matrix.keys.tensors import AgreementKeys, Input
@@ -69,6 +70,12 @@ def _tensor(
         return np.full(shape, value, dtype)
     # The name is part of the seed: two equal inputs would hide an operator that swaps them.
     state = RandomState([*(seed if given.random is None else [given.random]), zlib.crc32(info.name.encode())])
+    role = token_role(info.name) if dtype in (np.int32, np.int64) else None
+    if role in ("mask", "types") and given.low is None and given.high is None:
+        flags = np.asarray(state.randint(0, 2, shape, dtype=np.int64)).astype(dtype)
+        if role == "mask" and flags.ndim > 1:
+            flags[..., :1] = 1  # a sample of nothing but padding would divide by zero
+        return flags
     return _random(state, shape, dtype, given, what)
 
 

@@ -1,7 +1,8 @@
 """MaxPool and AveragePool for the reference evaluator.
 
 Its own MaxPool loops in Python over every element, and gives the wrong shape when padded at stride 1.
-Its AveragePool, under ceil_mode and count_include_pad, divides by more than the input and its padding.
+Its AveragePool, under ceil_mode and count_include_pad, divides by more than the input and its padding,
+and shifts every window when the last one overhangs by 2 or more.
 """
 
 import itertools

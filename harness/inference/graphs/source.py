@@ -8,9 +8,9 @@ import onnx
 import onnx.parser
 
 from harness.errors import Failure, SetupError, suggest
-from harness.inference.models import external_locations, load_model
+from harness.inference.models import load_model
 from harness.inference.proto import all_nodes
-from harness.inference.sessions import Session, open_session
+from harness.inference.sessions import Session, open_and_save
 from harness.matrix.keys.runtime import RuntimeKeys
 
 # onnx's own defaults are newer than onnxruntime takes.
@@ -46,10 +46,7 @@ class Source:
 
     def optimize(self, runtime: RuntimeKeys, file: Path, threads: int) -> Session:
         """Open the model, and write to `file` the graph as that session runs it."""
-        config = {}
-        if external_locations(self.model):  # else the new file would point to weights that are elsewhere
-            config["session.optimized_model_external_initializers_file_name"] = f"{file.name}.data"
-        return open_session(self.file, runtime, threads=threads, optimized=file, config=config)
+        return open_and_save(self.file, self.model, runtime, file, threads)
 
 
 def open_source(model: str | None, graph: str | None, out: Path) -> Source:

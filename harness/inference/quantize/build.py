@@ -3,10 +3,10 @@
 import logging
 
 from harness.errors import Failure
-from harness.inference.proto import ModelProto, all_nodes
+from harness.inference.proto import GraphProto, ModelProto, NodeProto, TensorProto, all_nodes
 from harness.inference.quantize.calibration import calibrate
 from harness.inference.quantize.job import Job
-from harness.inference.quantize.prepare import is_quantized, load_float_model, prepare
+from harness.inference.quantize.prepare import PRODUCTS, is_quantized, load_float_model, prepare
 from harness.inference.quantize.selection import allowed_op_types, choose_nodes
 
 
@@ -18,6 +18,8 @@ def quantize(job: Job) -> ModelProto:
     nodes = choose_nodes(model.graph, op_types, job)
     if not nodes:
         raise _nothing_quantized(job)
+    if keys.method == "dynamic":
+        _require_float32_weights(model.graph, nodes, job)
     ranges = calibrate(model, nodes, job) if keys.method == "static" else {}
 
     job.stage(f"quantizing {job.model_name}")
@@ -37,6 +39,16 @@ def quantize(job: Job) -> ModelProto:
     if not any(map(is_quantized, all_nodes(model.graph))):
         raise _nothing_quantized(job)
     return model
+
+
+def _require_float32_weights(graph: GraphProto, nodes: list[NodeProto], job: Job) -> None:
+    """The dynamic quantizer takes float16 too, and makes of it a model that does not load."""
+    halves = {it.name for it in graph.initializer if it.data_type == TensorProto.FLOAT16}
+    for node in nodes:
+        if node.op_type in (*PRODUCTS, "LSTM") and halves.intersection(node.input):
+            raise Failure(
+                f"{job.model_name} has float16 weights, at {node.name!r}: quantize the float32 model"
+            )
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

@@ -14,6 +14,7 @@ from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
 from onnxruntime.quantization.quant_utils import add_infer_metadata
 
+from harness.inference.constants import barrier
 from harness.inference.proto import GraphProto, ModelProto, NodeProto, TensorProto, all_nodes
 from harness.inference.quantize.calibration import Ranges
 from harness.inference.quantize.channels import quantize_channels
@@ -105,9 +106,8 @@ def _keep_the_rest_in_float(graph: GraphProto, chosen: set[str]) -> None:
     for node in list(graph.node):
         is_layer = node.op_type in ("Conv", "ConvTranspose", "Gemm")
         if is_layer and node.name not in chosen and node.input[0] in dequantized:
-            # A Sum of one tensor is a copy that, unlike an Identity, the optimizer keeps.
             copy = f"{node.output[0]}_float_input"
-            graph.node.add(op_type="Sum", name=copy, input=[node.input[0]], output=[copy])
+            graph.node.append(barrier(node.input[0], copy))
             node.input[0] = copy
 
 

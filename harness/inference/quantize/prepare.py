@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from harness.errors import Failure
-from harness.inference.kernels import INTEGER_PRODUCTS, PACKED_PRODUCTS, QDQ_OPS
+from harness.inference.kernels import QDQ_OPS, holds_integers
 from harness.inference.models import external_locations, load_model
 from harness.inference.proto import GraphProto, ModelProto, NodeProto, all_nodes, attribute, node_label
 from harness.inference.quantize.job import Job
@@ -37,7 +37,7 @@ def load_float_model(job: Job) -> ModelProto:
 
 
 def is_quantized(node: NodeProto) -> bool:
-    return node.op_type in QDQ_OPS | INTEGER_PRODUCTS | PACKED_PRODUCTS
+    return node.op_type in QDQ_OPS or holds_integers(node)
 
 
 def prepare(model: ModelProto, job: Job) -> ModelProto:

@@ -62,9 +62,18 @@ class QuantKeys(Int8Keys, frozen=True, kw_only=True):
         if self.min_speedup is not None and not self.min_speedup > 0:
             raise KeyProblem("min_speedup", "'min_speedup' is a ratio above 0, such as 1.5")
 
+    @property
+    def sets_accuracy_gates(self) -> bool:
+        """Whether the test has thresholds on top-1 of its own, beyond the defaults."""
+        return self.acc_diff_threshold != DEFAULT_THRESHOLD or self.min_accuracy != DEFAULT_MIN_ACCURACY
+
 
 class Quant2Keys(QuantKeys, frozen=True, kw_only=True):
     fp32_model: Annotated[ModelPath, doc("The float model.")]
     fp32_diff_threshold: Annotated[
         Fraction | None, doc("The top-1 that int8 may lose against fp32. Default: acc_diff_threshold.")
     ] = None
+
+    @property
+    def sets_accuracy_gates(self) -> bool:
+        return super().sets_accuracy_gates or self.fp32_diff_threshold is not None

@@ -32,13 +32,22 @@ class ProviderKeys(Keys, frozen=True, kw_only=True):
             if problem := _option_problem(name, value):
                 raise KeyProblem("session_options", problem)
 
+    def at(self, level: Level) -> "RuntimeKeys":
+        """The provider's keys alone, without those of a subclass, at this level."""
+        return RuntimeKeys(
+            provider=self.provider,
+            provider_options=self.provider_options,
+            session_options=self.session_options,
+            level=level,
+        )
+
 
 class RuntimeKeys(ProviderKeys, frozen=True, kw_only=True):
     level: Annotated[Level, doc("onnxruntime's graph optimization level.")] = "all"
 
     def runtime(self) -> "RuntimeKeys":
         """These keys alone, without those of a subclass."""
-        return RuntimeKeys(**{name: getattr(self, name) for name in RuntimeKeys.__struct_fields__})
+        return self.at(self.level)
 
 
 def _option_problem(name: str, value: str) -> str | None:
