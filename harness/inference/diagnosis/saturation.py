@@ -20,6 +20,7 @@ from harness.matrix.keys.runtime import CPU, RuntimeKeys
 
 _EXACT_MODE = "session.x64quantprecision"
 _LIKELY_SHARE = 0.5
+_NOTABLE_SHARE = 0.05
 
 
 def saturation(
@@ -55,7 +56,7 @@ def saturation(
             f"that makes {share:.0%} of the error against {reference.target}"
         )
         yield f"  quantize with reduce_range: true, or run with session_options: {{{_EXACT_MODE}: 1}}"
-    else:
+    elif share >= _NOTABLE_SHARE:
         yield (
             f"saturation (this CPU has no VNNI) makes only {share:.0%} of the error against "
             f"{reference.target}; reduce_range would end it"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.inference.datasets import ModelInput
+from harness.inference.datasets.samples import LABEL_NAMES
 from harness.matrix.keys.datasets import DatasetKeys, Idx, ImageBin, Images, Npz, TensorLines, Text
 
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
@@ -77,7 +78,7 @@ def _npz(path: str, inputs: Sequence[ModelInput]) -> Iterator[Npz]:
             headers = [archive.open(name).read(128) for name in archive.namelist() if name != "labels.npy"]
     except (OSError, RuntimeError, zipfile.BadZipFile):
         return
-    labels = next((name for name in ("label", "y", "targets") if name in names), None)
+    labels = None if "labels" in names else next((name for name in LABEL_NAMES if name in names), None)
     holds_pixels = any(b"|u1" in header for header in headers)
     to_floats = len(inputs) == 1 and inputs[0].dtype.kind == "f"
     yield Npz(path=path, labels=labels, scale=255 if holds_pixels and to_floats else None)
