@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from collections import Counter
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -64,7 +65,7 @@ def _environment() -> jinja2.Environment:
     )
     for function in (text.counted, text.duration, text.headline, text.percent, text.points, text.times):
         environment.filters[function.__name__] = function
-    environment.filters.update(tally=text.tally, flatten=flatten)
+    environment.filters.update(tally=text.tally, flatten=flatten, shell_quoted=shlex.quote)
     return environment
 
 

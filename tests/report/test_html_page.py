@@ -1,6 +1,7 @@
 """The page, in a real browser."""
 
 import os
+import shlex
 import shutil
 
 import pytest
@@ -126,6 +127,7 @@ def test_users_text_stays_text(show):
 
     expect(page.locator("img")).to_have_count(0)
     expect(page.locator("script")).to_have_count(1)
+    assert shlex.split(page.locator(".rerun code").text_content()) == ["pytest", test.nodeid]
     page.select_option("[name=label]", text)
     for place in ("#failures .name", ".headline", ".problem", "#comparisons .name", "#tests .label"):
         expect(page.locator(place)).to_have_text(text)
