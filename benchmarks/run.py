@@ -64,7 +64,13 @@ ROWS = {
     "cold": Row(
         "A suite shaped like Paddle's, empty cache", lambda given: suite_sides(given.paddle), long=True
     ),
-    "warm": Row("The same again", lambda given: suite_sides(given.paddle), after="cold", long=True),
+    "warm": Row(
+        "The same again, int8 still really run",
+        # Without hand-written pytest, which would add minutes: what pooch costs when warm has its own row.
+        lambda given: _already_configured(suite_sides(given.paddle)[:2]),
+        after="cold",
+        long=True,
+    ),
     "small": Row("150 small comparisons", lambda given: suite_sides(given.small), long=True),
     "commands": Row(
         "1,000 trivial native commands",
@@ -129,7 +135,7 @@ def require_agreement(sides: list[Side], folders: list[Path], measurements: list
 def run_row(name: str, inputs: Inputs, runs: Path, repeats: int) -> Iterator[list[str]]:
     row = ROWS[name]
     sides = row.sides(inputs)
-    folders = [runs / (row.after or name) / side.name.split()[0].strip("`") for side in sides]
+    folders = [runs / (row.after or name) / side.folder for side in sides]
 
     def one_round(watch_every: float | None) -> list[Measurement]:
         pairs = zip(sides, folders, strict=True)

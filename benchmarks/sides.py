@@ -29,6 +29,10 @@ class Side:
     # What is needed only in a fresh folder; it is timed there.
     set_up: Sequence[Command] = ()
 
+    @property
+    def folder(self) -> str:
+        return re.findall(r"\w+", self.name)[-1]
+
 
 def matrix_file(matrix: Matrix) -> dict[str, str]:
     # Through JSON, so that a value used twice is written twice, and not as an alias.
