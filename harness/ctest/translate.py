@@ -135,7 +135,7 @@ def _settings(test: ListedTest, top: str, config: str | None, said: list[str]) -
 
     for name in sorted({*properties, *test.declared} - _CARRIED - _BOOKKEEPING):
         said.append(f"{name} is not carried over: {_CONSEQUENCES.get(name, 'the matrix has no such key')}")
-    settings = map_text(settings, escape)
+    settings = dict(map_text(settings, escape))
     if env or changes:
         settings["env"] = {**env, **changes}
     return settings

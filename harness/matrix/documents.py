@@ -53,6 +53,16 @@ def read_documents(path: Path, problems: Problems) -> Document:
     return _read(Path(os.path.abspath(path)), None, set(), problems)
 
 
+def included_files(path: Path) -> list[Path]:
+    """None for a matrix with mistakes: two files that include each other must not hide each other."""
+    problems = Problems()
+    try:
+        documents = read_documents(path, problems).flattened()
+    except MatrixError:
+        return []
+    return [] if problems else [document.path for document in documents[:-1]]
+
+
 def named_entries(root: Document, section: str, problems: Problems) -> list[Entry]:
     """A section's entries from all files. Test names are checked later, once they are expanded."""
     problems.subject = section
@@ -91,13 +101,13 @@ def _read(path: Path, parent: Document | None, seen: set[Path], problems: Proble
     document = Document(path, sections, parent)
     for pattern in nodes.items_of(sections.get("include")):
         with suppress(Invalid):
-            for file in _included_files(pattern, document, problems):
+            for file in _files_matching(pattern, document, problems):
                 if file.resolve() not in seen:  # two files may share a third
                     document.included.append(_read(file, document, seen, problems))
     return document
 
 
-def _included_files(pattern: Node, document: Document, problems: Problems) -> list[Path]:
+def _files_matching(pattern: Node, document: Document, problems: Problems) -> list[Path]:
     text = problems.text(pattern).removeprefix("$root/").removeprefix("${root}/")
     lineage = [outer.path.resolve() for outer in document.lineage()]
     if len(lineage) > MAX_INCLUDE_DEPTH:

@@ -182,8 +182,9 @@ class _Loader:
     def _check_opt_in(self, opt_in: dict[Document, list[str]], known: set[str]) -> None:
         self._problems.subject = "opt_in"
         for document, labels in opt_in.items():
-            # A file of shared settings may speak of other matrices' labels.
-            if any("tests" in inner.sections for inner in document.flattened()):
-                for label in sorted(set(labels) - known):
-                    message = f"no test has the label {label!r}{suggest(label, known)}"
-                    self._problems.add(document.sections["opt_in"].place, message)
+            # A label may be kept for tests yet to come, but not one that looks like a slip for another.
+            for label in sorted(set(labels) - known):
+                if hint := suggest(label, known.difference(*opt_in.values())):
+                    self._problems.add(
+                        document.sections["opt_in"].place, f"no test has the label {label!r}{hint}"
+                    )

@@ -10,6 +10,7 @@ from harness.matrix.keys.assets import Asset
 from harness.matrix.keys.models import DerivedModel
 from harness.matrix.kind import Kind
 from harness.matrix.nodes import Mapping, Place
+from harness.redaction import redact
 
 # Needed before anything runs, so no late name is left in it.
 FinalText = Annotated[str, role("final")]
@@ -80,6 +81,14 @@ class Matrix:
     def ingredients(self, resource: Resource) -> list[Resource]:
         """The assets and models that this one is made from."""
         return resources_among(uses_of(self.definition(resource)))
+
+    def keeps_secret(self, value: str) -> bool:
+        """Whether an option's value went into a header, or into the password or query of a URL."""
+        text = names.escape(value)
+        downloads = [it for asset in self.assets.values() for it in (asset, *asset.files.values())]
+        in_header = any(text in header for it in downloads for header in it.headers.values())
+        in_url = any(url.count(text) > redact(url).count(text) for it in downloads for url in it.url)
+        return bool(text) and (in_header or in_url)
 
     def assets_of(self, test: Test) -> list[str]:
         """Every asset that the test needs, through its models too."""

@@ -19,6 +19,7 @@ class Task:
     matrix: Matrix
     skip: str | None
     xfail: str | None
+    marked_timeout: float | None = None  # from a marker, for a test that gives none
     tied: dict[str, "Task"] = field(default_factory=dict)  # by name: those that must end before it starts
     followers: list["Task"] = field(default_factory=list)
     has_started: bool = False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from harness.plugin import hookspecs
-from harness.plugin.options import is_asked_for, is_matrix_name, pytest_addoption
+from harness.plugin.options import is_asked_for, is_matrix_file, pytest_addoption
 
 if TYPE_CHECKING:
     from harness.matrix.kind import Kind
@@ -33,9 +33,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     is_needed = is_asked_for(config) or "matrix" in getattr(config, "workerinput", ())
     if config.pluginmanager.has_plugin("dsession"):
-        from harness.plugin.discovery import may_collect_a_matrix
+        from harness.plugin.discovery import matrix_files
 
-        is_needed = is_needed or may_collect_a_matrix(config)
+        # xdist's controller collects nothing, yet must choose how to distribute before its workers do.
+        is_needed = is_needed or any(matrix_files(config))
     if is_needed:
         from harness.plugin.state import activate
 
@@ -43,11 +44,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    named = parent.config.option.matrix_file
-    if is_matrix_name(file_path.name) or (named and file_path == Path(named)):
-        from harness.plugin.discovery import MatrixFile
+    if is_matrix_file(file_path, parent.config):
+        from harness.plugin.discovery import MatrixFile, id_of
 
-        return MatrixFile.from_parent(parent, path=file_path)
+        return MatrixFile.from_parent(parent, path=file_path, nodeid=id_of(file_path, parent.config))
     return None
 
 

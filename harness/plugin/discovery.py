@@ -2,23 +2,17 @@
 
 import fnmatch
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from pathlib import Path
 
 import pluggy
 import pytest
 
-from harness.plugin.options import is_matrix_name
-
-SEEN_FILES = pytest.StashKey[list["MatrixFile"]]()
+from harness.plugin.options import is_matrix_file
 
 
 class MatrixFile(pytest.File):
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self.config.stash.setdefault(SEEN_FILES, []).append(self)
-
     @cached_property
     def ihook(self) -> pluggy.HookRelay:
         """Shared by its tests. The conftest.py files above it are all loaded by the time it is collected."""
@@ -30,15 +24,24 @@ class MatrixFile(pytest.File):
         return activate(self.session).matrices.collect(self)
 
 
-def may_collect_a_matrix(config: pytest.Config) -> bool:
-    """xdist's controller collects nothing, yet must choose how to distribute before its workers do."""
+def id_of(path: Path, config: pytest.Config) -> str:
+    """Unlike pytest's own, it tells apart two files of one name outside the root folder."""
+    root = config.rootpath
+    return Path(os.path.relpath(path, root) if path.drive == root.drive else path).as_posix()
+
+
+def named_path(argument: str, config: pytest.Config) -> Path:
+    return Path(os.path.abspath(config.invocation_params.dir / argument.partition("::")[0]))
+
+
+def matrix_files(config: pytest.Config) -> Iterator[Path]:
+    """Those that the arguments reach, for what must be decided before pytest gets to them."""
     ignored = config.getini("norecursedirs")
     for argument in config.args:
-        path = config.invocation_params.dir / argument.partition("::")[0]
-        if is_matrix_name(path.name):
-            return True
-        for _, folders, files in os.walk(path):
-            if any(map(is_matrix_name, files)):
-                return True
-            folders[:] = [name for name in folders if not any(fnmatch.fnmatch(name, it) for it in ignored)]
-    return False
+        path = named_path(argument, config)
+        if is_matrix_file(path, config):
+            yield path
+        for folder, inner, files in os.walk(path):
+            candidates = (Path(folder, name) for name in files if name.endswith((".yaml", ".yml")))
+            yield from (file for file in candidates if is_matrix_file(file, config))
+            inner[:] = [name for name in inner if not any(fnmatch.fnmatch(name, it) for it in ignored)]

@@ -10,10 +10,11 @@ import pytest
 
 from harness.errors import HarnessError, MatrixError, suggest
 from harness.matrix import facts
+from harness.matrix.documents import included_files
 from harness.matrix.kind import Kind, check_kinds
 from harness.matrix.load import load_matrix
 from harness.matrix.model import Matrix
-from harness.plugin.discovery import SEEN_FILES, MatrixFile
+from harness.plugin.discovery import MatrixFile, matrix_files
 from harness.plugin.items import MatrixItem, make_item
 
 # pytest or a plugin would act on these, as on any marker that is registered with arguments.
@@ -57,8 +58,7 @@ class Matrices:
         return loaded
 
     def collect(self, file: MatrixFile) -> list[pytest.Item | pytest.Collector]:
-        is_named = self._session.isinitpath(file.path)
-        if not is_named and self._is_included_by_a_neighbour(file.path):
+        if file.path in self._included:
             return []
         try:
             matrix = self.load(file.path)
@@ -76,27 +76,17 @@ class Matrices:
                             item.add_marker(marker)
         return list(self._nodes[matrix])
 
-    def included(self) -> set[Matrix]:
-        """Those collected alone before the matrix that includes them was found."""
-        files = {file for matrix in self.items for file in matrix.files if file != matrix.path}
-        return {matrix for matrix in self.items if matrix.path in files}
-
     def check_defines(self) -> None:
         loaded = [matrix for matrix in self._loaded.values() if isinstance(matrix, Matrix)]
         known = {*facts.NAMES, *(option for matrix in loaded for option in matrix.options)}
         for name in self.defines.keys() - known if loaded else ():
             raise MatrixError(f"-D {name}: the matrix has no such option{suggest(name, known)}")
 
-    def _is_included_by_a_neighbour(self, path: Path) -> bool:
-        for other in self._config.stash[SEEN_FILES]:
-            if other.path != path and self._will_be_collected(other.path):
-                with contextlib.suppress(HarnessError):
-                    if path in self.load(other.path).files:
-                        return True
-        return False
-
-    def _will_be_collected(self, path: Path) -> bool:
-        return any(map(self._session.isinitpath, (path, *path.parents)))
+    @cached_property
+    def _included(self) -> set[Path]:
+        """The files that are collected as part of another matrix, and so not alone."""
+        files = set(matrix_files(self._config))
+        return {inner for file in files for inner in included_files(file)} if len(files) > 1 else set()
 
     def _marker(self, label: str) -> pytest.MarkDecorator | None:
         if label not in self._markers:

@@ -1,6 +1,7 @@
 """pytest's command line."""
 
 from argparse import SUPPRESS
+from pathlib import Path
 
 import pytest
 
@@ -9,8 +10,12 @@ _SUFFIXES = (".matrix.yaml", ".matrix.yml")
 _WHOLE_RUN_OPTIONS = ("label", "exclude_label", "with", "define", "shard", "json", "html", "file")
 
 
-def is_matrix_name(name: str) -> bool:
-    return f".{name}".endswith(_SUFFIXES)
+def has_matrix_name(path: Path) -> bool:
+    return f".{path.name}".endswith(_SUFFIXES)
+
+
+def is_matrix_file(path: Path, config: pytest.Config) -> bool:
+    return has_matrix_name(path) or str(path) == config.option.matrix_file
 
 
 def is_asked_for(config: pytest.Config) -> bool:

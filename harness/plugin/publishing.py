@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from harness.plugin.items import MatrixItem
+from harness.plugin.options import has_matrix_name
 from harness.redaction import redact
 from harness.report.junit import properties
 from harness.results import Outcome, Result
@@ -64,8 +65,22 @@ def _failure_text(item: MatrixItem, result: Result) -> str:
     footer = [f"note: {note}" for note in result.notes]
     if result.output:
         footer.append(f"log: {result.log}")
-    node_id = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{result.name}"
-    defines = [f"--matrix-define={text}" for text in item.config.option.matrix_define]
-    footer.append(f"rerun: {redact(shlex.join(['pytest', node_id, *defines]))}")
+    footer.append(f"rerun: {_rerun_command(item)}")
     paragraphs = [result.reason, result.output.rstrip(), "\n".join(f"  {line}" for line in footer)]
     return "\n\n".join(filter(None, paragraphs))
+
+
+def _rerun_command(item: MatrixItem) -> str:
+    option = item.config.option
+    words = [
+        "pytest",
+        f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{item.task.test.name}",
+    ]
+    if option.matrix_file and not has_matrix_name(item.path):
+        words.append(f"--matrix-file={option.matrix_file}")
+    for define in option.matrix_define:
+        name, _, value = define.partition("=")
+        words.append(
+            f"--matrix-define={name}={'***' if item.task.matrix.keeps_secret(value) else redact(value)}"
+        )
+    return shlex.join(words)

@@ -1,6 +1,8 @@
 """Gathering every result of the session into one report, and the exit status that follows from it."""
 
+import os
 import re
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from harness import machine
 from harness.errors import HarnessError
 from harness.plugin import settings
-from harness.plugin.options import is_matrix_name
+from harness.plugin.options import is_matrix_file
 from harness.plugin.selecting import Summary
 from harness.plugin.terminal import write_summary
 from harness.report.files import read_json, write_json
@@ -54,9 +56,9 @@ class Reporting:
             nodeid = report.nodeid
             if nodeid not in self.summary.selected:
                 nodeid = nodeid.rpartition("@")[0]
-            self._add(_result_for(nodeid, Outcome.CRASHED, report.longreprtext))
+            self._add(self._result_for(nodeid, Outcome.CRASHED, report.longreprtext))
         elif report.when == "call" or not report.passed:
-            self._add(_ordinary_result(report))
+            self._add(self._ordinary_result(report))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = self._config.option
@@ -84,9 +86,11 @@ class Reporting:
             self._results[result.nodeid] = result
 
     def _make_report(self, session: pytest.Session) -> Report:
-        why = session.shouldfail or session.shouldstop or "the run ended first"
+        why = f"not run: {session.shouldfail or session.shouldstop or 'the run ended first'}"
+        if self._config.pluginmanager.has_plugin("dsession"):
+            why = "not run, or cut short: no worker sent a result"
         tests = [
-            self._results.get(nodeid) or _result_for(nodeid, Outcome.INTERRUPTED, f"not run: {why}")
+            self._results.get(nodeid) or self._result_for(nodeid, Outcome.INTERRUPTED, why)
             for nodeid in dict.fromkeys([*self.summary.selected, *self._results])
         ]
         withheld = [name for names in self.summary.withheld.values() for name in names]
@@ -95,16 +99,15 @@ class Reporting:
             return report
         option = self._config.option
         may_be_idle = self.summary.shard_is_idle or option.matrix_allow_none or option.matrix_record
+        executed = {it.nodeid for it in tests if it.outcome is not Outcome.SKIPPED} - {
+            *self.summary.clean_ups
+        }
         if session.exitstatus not in _FINE:
             report.problems.append(f"pytest ended with exit status {int(session.exitstatus)}")
         elif not tests and not may_be_idle:
             report.problems.append("no test was selected")
-        elif (
-            self.summary.has_matrix_tests
-            and not may_be_idle
-            and all(it.outcome is Outcome.SKIPPED for it in tests)
-        ):
-            report.problems.append("no test executed: every one was skipped, so nothing was checked")
+        elif self.summary.has_matrix_tests and not may_be_idle and not executed:
+            report.problems.append("no test executed, clean-ups aside, so nothing was checked")
         return report
 
     def _write_files(self, report: Report) -> None:
@@ -122,28 +125,26 @@ class Reporting:
         except HarnessError as error:
             report.problems.append(str(error))
 
+    def _result_for(self, nodeid: str, outcome: Outcome, reason: str) -> Result:
+        file, _, name = nodeid.partition("::")
+        if is_matrix_file(Path(os.path.abspath(self._config.rootpath / file)), self._config):
+            return Result(name=name, nodeid=nodeid, outcome=outcome, reason=reason)
+        return Result(name=nodeid, nodeid=nodeid, kind=ORDINARY, outcome=outcome, reason=reason)
 
-def _result_for(nodeid: str, outcome: Outcome, reason: str) -> Result:
-    file, _, name = nodeid.partition("::")
-    if is_matrix_name(file.rpartition("/")[2]):
-        return Result(name=name, nodeid=nodeid, outcome=outcome, reason=reason)
-    return Result(name=nodeid, nodeid=nodeid, kind=ORDINARY, outcome=outcome, reason=reason)
-
-
-def _ordinary_result(report: pytest.TestReport) -> Result:
-    if hasattr(report, "wasxfail") and report.skipped:
-        outcome, reason = Outcome.XFAILED, report.wasxfail
-    elif report.skipped:
-        text = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-        outcome, reason = Outcome.SKIPPED, re.sub(r"^Skipped: ", "", text)
-    elif report.failed:
-        crash = getattr(report.longrepr, "reprcrash", None)
-        headline = f"{crash.message.splitlines()[0]}\n\n" if crash and crash.message else ""
-        outcome = Outcome.FAILED if report.when == "call" else Outcome.ERROR
-        reason = f"{headline}{report.longreprtext}"
-    else:
-        outcome, reason = Outcome.PASSED, ""
-    result = _result_for(report.nodeid, outcome, reason)
-    result.seconds, result.started, result.attempts = report.duration, report.start, 1
-    result.slot = getattr(report, "worker_id", "1")
-    return result
+    def _ordinary_result(self, report: pytest.TestReport) -> Result:
+        if hasattr(report, "wasxfail") and report.skipped:
+            outcome, reason = Outcome.XFAILED, report.wasxfail
+        elif report.skipped:
+            text = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+            outcome, reason = Outcome.SKIPPED, re.sub(r"^Skipped: ", "", text)
+        elif report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            headline = f"{crash.message.splitlines()[0]}\n\n" if crash and crash.message else ""
+            outcome = Outcome.FAILED if report.when == "call" else Outcome.ERROR
+            reason = f"{headline}{report.longreprtext}"
+        else:
+            outcome, reason = Outcome.PASSED, ""
+        result = self._result_for(report.nodeid, outcome, reason)
+        result.seconds, result.started, result.attempts = report.duration, report.start, 1
+        result.slot = getattr(report, "worker_id", "1")
+        return result

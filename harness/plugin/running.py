@@ -164,11 +164,17 @@ class _BetweenResults(io.TextIOWrapper):
 def _apply_markers(item: MatrixItem) -> None:
     """A conftest.py may have marked the test."""
     task = item.task
-    if task.skip is None and (skip := evaluate_skip_marks(item)):
+    try:
+        skip, xfail = evaluate_skip_marks(item), evaluate_xfail_marks(item)
+    except pytest.fail.Exception as error:
+        raise pytest.UsageError(f"{item.nodeid}: {error}") from None
+    if timeout := item.get_closest_marker("timeout"):
+        task.marked_timeout = float(timeout.args[0] if timeout.args else timeout.kwargs.get("timeout", 0))
+    if task.skip is None and skip:
         task.skip = skip.reason
     if item.config.option.runxfail:
         task.xfail = None
-    elif task.xfail is None and (xfail := evaluate_xfail_marks(item)):
+    elif task.xfail is None and xfail:
         task.xfail = xfail.reason
         if not xfail.run:
             task.skip = task.skip or f"xfail, not run: {xfail.reason}"

@@ -1,6 +1,5 @@
 """The last word on which tests run, after pytest and every other plugin have had theirs."""
 
-import os
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from harness.plan.selection import positions
 from harness.plan.shards import Unit, fingerprint, split, tied_groups
 from harness.plan.tasks import Task
 from harness.plugin import settings
+from harness.plugin.discovery import named_path
 from harness.plugin.items import MatrixItem
 from harness.plugin.matrices import Matrices
 from harness.results import Shard
@@ -25,6 +25,7 @@ class Summary(Struct):
 
     selected: list[str] = []
     has_matrix_tests: bool = False
+    clean_ups: list[str] = []  # those that only follow other tests, and so check nothing themselves
     withheld: dict[str, list[str]] = {}  # names, by the label that would bring them in
     shard: Shard | None = None
     shard_is_idle: bool = False  # it has nothing to run, but other shards do
@@ -52,10 +53,7 @@ class Selecting:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not self._has_collected:
             return
-        included = self._matrices.included()
-        before = [
-            it for it in session.items if not (isinstance(it, MatrixItem) and it.task.matrix in included)
-        ]
+        before = list(session.items)
         try:
             self._check()
             chosen = self._in_this_shard(self._with_prerequisites(self._filtered(before)))
@@ -64,6 +62,7 @@ class Selecting:
             raise pytest.UsageError(str(error)) from None
         self.summary.selected = [item.nodeid for item in session.items]
         self.summary.has_matrix_tests = bool(self.tasks)
+        self.summary.clean_ups = [task.id for task in self.tasks if task.setups]
         self._announce(before, set(chosen))
 
     def pytest_report_collectionfinish(self) -> list[str]:
@@ -72,8 +71,9 @@ class Selecting:
         return [f"matrix: {self._pulled_in} more pulled in by 'needs' or 'cleans_up'"]
 
     def _check(self) -> None:
-        # After a collection error or with --lf, some files were not read.
-        if self._session.testsfailed or self._config.getoption("lf", False):
+        # After a collection error, or with --lf on a folder, some files were not read.
+        paths = (named_path(argument, self._config) for argument in self._config.args)
+        if self._session.testsfailed or (self._last_failed and any(path.is_dir() for path in paths)):
             return
         self._matrices.check_defines()
         tests = (test for matrix in self._matrices.items for test in matrix.tests.values())
@@ -109,11 +109,7 @@ class Selecting:
 
     @cached_property
     def _node_ids(self) -> set[tuple[Path, str]]:
-        parts = (argument.partition("::") for argument in self._config.args)
-        return {
-            (Path(os.path.abspath(self._config.invocation_params.dir / path)), name)
-            for path, _, name in parts
-        }
+        return {(named_path(it, self._config), it.partition("::")[2]) for it in self._config.args}
 
     def _with_prerequisites(self, items: list[pytest.Item]) -> list[pytest.Item]:
         chosen: dict[Matrix, set[str]] = defaultdict(set)

@@ -47,8 +47,9 @@ def filters(config: pytest.Config) -> Filters:
         marker_expression=option.markexpr,
         name_pattern=option.matrix_name_regex,
         excluded_name_pattern=option.matrix_exclude_name_regex,
-        label_patterns=option.matrix_label_regex,
-        excluded_label_patterns=option.matrix_exclude_label_regex,
+        # As in CTest, an empty pattern, such as an unset variable gives, filters nothing.
+        label_patterns=list(filter(None, option.matrix_label_regex)),
+        excluded_label_patterns=list(filter(None, option.matrix_exclude_label_regex)),
     )
 
 

@@ -140,7 +140,7 @@ class Executor:
                 env |= self._kind_env
         except (SetupError, ValueError, OSError) as error:
             return Verdict(Outcome.ERROR, redact(str(error))), Exit(seconds=0)
-        timeout = timeout_of(test, self._settings.timeout)
+        timeout = timeout_of(test, task.marked_timeout or self._settings.timeout)
         job = Job(work=work, env=env, cwd=cwd, log=log, timeout=timeout, keep_leftovers=keep)
         if not isinstance(keys, ProcessKeys):
             exit = slot.run(job)

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 
 import jsonschema
@@ -97,3 +98,22 @@ def test_the_schema_takes_our_matrices_and_refuses_mistakes(project):
         validator.validate(yaml.safe_load(path.read_bytes()))
     for test in ({"timout": 1}, {"kind": "quant", "pass_regex": "x"}, {"kind": "quant", "batch_size": 0}):
         assert not validator.is_valid({"tests": {"a": test}})
+
+
+def test_the_rerun_line_works_for_any_file_name_and_holds_no_secret(project):
+    project.write(
+        "suite.yaml",
+        """
+        options: {token: , key: , program: }
+        assets:
+          a: {url: "https://example.org/a?$key", md5: 0123456789abcdef0123456789abcdef, headers: {A: $token}}
+        tests: {first: {command: $program}, second: {command: $program, labels: some}}
+        """,
+    )
+    defines = ["-Dtoken=s3cret1", "-Dkey=s3cret2", "-Dprogram=false"]
+    # An empty pattern, as from an unset variable, filters nothing.
+    run = project.harness("run", "suite.yaml", "-j1", "--stop-on-failure", "-L", "", *defines)
+    assert run.outcomes == {"first": "failed", "second": "interrupted"}
+    assert "s3cret" not in run.out
+    words = shlex.split(run.out.partition("rerun: pytest ")[2].partition("\n")[0])
+    assert project.pytest(*words).tests["first"]["reason"] == "exited with code 1"

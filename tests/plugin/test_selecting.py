@@ -62,9 +62,9 @@ def test_a_misspelt_selection_is_an_error(labelled, arguments, message):
 
 
 def test_a_run_in_which_nothing_executed_fails(project):
-    project.write("matrix.yaml", "tests: {a: {command: x, when: windows}}")
+    project.write("matrix.yaml", "tests: {a: {command: x, when: windows}, b: {command: ls, cleans_up: a}}")
     run = project.pytest()
-    assert (run.code, run.outcomes) == (1, {"a": "skipped"})
+    assert (run.code, run.outcomes) == (1, {"a": "skipped", "b": "passed"})
     assert "a: skipped: when: windows" in run.out
     assert "no test executed" in run.out
 
@@ -82,11 +82,12 @@ def test_last_failed_reruns_a_blocked_consumer_and_what_it_needs(project):
     )
     assert project.pytest().outcomes["use"] == "blocked"
     project.write("fixed", "")
+    assert "no such option" in project.pytest("matrix.yaml", "--lf", "--matrix-define=typo=1").out
     assert project.pytest("--lf").outcomes == dict.fromkeys(["base", "make[1]", "use"], "passed")
 
 
 def test_plans_and_marks_start_nothing(project):
-    project.write("matrix.yaml", "tests: {a: {command: [touch, ran]}, b: {command: ['true']}}")
+    project.write("matrix.yaml", "tests: {a: {command: [touch, ran]}, b: {command: [sleep, 60]}}")
     assert "<MatrixItem a>" in project.pytest("--co").out
     assert project.pytest("--setup-plan").code == 0
     project.write(
@@ -95,15 +96,16 @@ def test_plans_and_marks_start_nothing(project):
         import pytest
         def pytest_collection_modifyitems(items):
             items[0].add_marker(pytest.mark.skipif(True, reason="marked"))
+            items[1].add_marker(pytest.mark.timeout(0.1))
         """,
     )
-    assert project.pytest().tests["a"]["reason"] == "marked"
+    assert project.pytest().outcomes == {"a": "skipped", "b": "timeout"}
     assert not (project.path / "ran").exists()
 
 
 def test_an_included_file_is_not_collected_alone(project):
-    project.write("matrix.yaml", "include: [a.matrix.yaml]\ntemplates: {t: {command: ['true']}}")
-    project.write("a.matrix.yaml", "tests: {a: {extends: t}}")
+    project.write("matrix.yaml", "include: [a/a.matrix.yaml]\ntemplates: {t: {command: ['true']}}")
+    project.write("a/a.matrix.yaml", "tests: {a: {extends: t}}")
     project.write("sub/b.matrix.yml", "tests: {b: {command: ['true']}}")
     run = project.pytest()
     assert {test["nodeid"] for test in run.report["tests"]} == {"matrix.yaml::a", "sub/b.matrix.yml::b"}
@@ -146,3 +148,17 @@ def test_every_test_is_in_one_shard_whatever_the_seed_history_and_guards(project
     ]
     assert len({run.report["shard"]["fingerprint"] for run in shards}) == 1
     assert "it is empty" in shards[-1].out
+
+
+def test_files_that_include_each_other_do_not_hide_each_other(project):
+    project.write("a.matrix.yaml", "include: b.matrix.yaml")
+    project.write("b.matrix.yaml", "include: a.matrix.yaml")
+    assert "a cycle in include" in project.pytest().out
+
+
+def test_matrices_outside_the_root_folder_keep_their_tests_apart(project):
+    project.write("settings/pytest.ini", "[pytest]")
+    for folder in "xy":
+        project.write(f"{folder}/matrix.yaml", "tests: {a: {command: [mkdir, $out/once]}}")
+    run = project.pytest("-c", "settings/pytest.ini", "x", "y")
+    assert [test["outcome"] for test in run.report["tests"]] == ["passed", "passed"]
