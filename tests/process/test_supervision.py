@@ -27,6 +27,18 @@ def test_a_program_is_looked_up_in_the_tests_own_path_and_folder(bench):
     assert bench.command(["mine"]).headline == ("error", "could not start: mine: No such file or directory")
 
 
+def test_a_script_with_no_first_line_runs_in_sh_but_a_foreign_binary_does_not(bench):
+    folder = bench.new_folder()
+    for name, contents in {"plain": b'echo "$1"', "foreign": b"MZ\0\0\nexit 0\n", "empty": b""}.items():
+        (folder / name).write_bytes(contents)
+        (folder / name).chmod(0o755)
+    assert bench.command(["plain", "a b"], env={"PATH": str(folder)}).log == "a b\n"
+    assert bench.command(["./plain"], folder=folder).headline == ("passed", "")
+    for program in ("./foreign", "./empty"):
+        reason = f"could not start: {program}: Exec format error"
+        assert bench.command([program], folder=folder).headline == ("error", reason)
+
+
 @pytest.mark.parametrize(
     ("argv", "settings", "cause"),
     [

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from harness.run.supervisor import procfs, stacks
+from harness.run.supervisor import procfs, scripts, stacks
 from harness.run.supervisor.host import HASTY_GRACE, REQUESTS, RUNNER_GONE, Child, Host
 from harness.run.supervisor.messages import Order, python_command, receive, send
 from harness.run.supervisor.output import Output, open_log
@@ -173,7 +173,10 @@ class LinuxHost(Host):
             os.set_blocking(output.reader, False)
             self._readers[output.reader] = lambda: self._copy(output)
             child.restart_clock()
-            child.pid = spawn(order.argv, env, order.cwd, [self._null, output.writer, output.writer])
+            descriptors = [self._null, output.writer, output.writer]
+            child.pid = scripts.launch(
+                lambda argv: spawn(argv, env, order.cwd, descriptors), order.argv, env, order.cwd
+            )
         except (OSError, ValueError) as error:
             child.refuse(error)
 

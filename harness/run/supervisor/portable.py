@@ -11,7 +11,7 @@ from functools import partial
 
 import psutil
 
-from harness.run.supervisor import stacks
+from harness.run.supervisor import scripts, stacks
 from harness.run.supervisor.host import REQUESTS, RUNNER_GONE, Child, Host
 from harness.run.supervisor.marked import Family
 from harness.run.supervisor.messages import Order, receive
@@ -40,15 +40,8 @@ class PortableHost(Host):
         try:
             output = Output(order.log)
             self._copying = output, _in_background(lambda: _copy(output))
-            process = subprocess.Popen(
-                system.resolve(order.argv, env, order.cwd),
-                env=env,
-                cwd=order.cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=output.writer,
-                stderr=output.writer,
-                **system.DETACHED,
-            )
+            spawn = partial(_spawn, env=env, cwd=order.cwd, output=output.writer)
+            process = scripts.launch(spawn, system.resolve(order.argv, env, order.cwd), env, order.cwd)
         except (OSError, ValueError) as error:
             child.refuse(error)
         else:
@@ -106,6 +99,12 @@ class PortableHost(Host):
 
     def _await(self, child: Child, process: "subprocess.Popen[bytes]") -> None:
         self._events.put(partial(child.end, *system.wait(process)))
+
+
+def _spawn(argv: list[str], env: dict[str, str], cwd: str, output: int) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **system.DETACHED
+    )
 
 
 def _copy(output: Output) -> None:
