@@ -8,14 +8,17 @@ from typing import Generic, TypeVar
 import pytest
 
 from harness.errors import HarnessError
+from harness.plugin.matrices import ALLOW_UNPINNED
 from harness.plugin.state import State, activate
 
 T = TypeVar("T")
 
 
-def after_collection(words: list[str], action: Callable[[pytest.Session, State], T]) -> T:
+def after_collection(
+    words: list[str], action: Callable[[pytest.Session, State], T], *, allow_unpinned: bool = False
+) -> T:
     """Collect without running, and return what `action` makes of the session. pytest itself stays silent."""
-    plugin = _Action(action)
+    plugin = _Action(action, allow_unpinned)
     errors = io.StringIO()
     with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(errors):
         status = pytest.main([*words, "--collect-only", "--capture=no", "-qqq"], plugins=[plugin])
@@ -29,10 +32,14 @@ def after_collection(words: list[str], action: Callable[[pytest.Session, State],
 
 
 class _Action(Generic[T]):
-    def __init__(self, action: Callable[[pytest.Session, State], T]) -> None:
+    def __init__(self, action: Callable[[pytest.Session, State], T], allow_unpinned: bool) -> None:
         self._action = action
+        self._allow_unpinned = allow_unpinned
         self.errors: list[str] = []
         self.results: list[T] = []
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[ALLOW_UNPINNED] = self._allow_unpinned
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

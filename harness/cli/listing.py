@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     words = pytest_arguments(arguments)
     if arguments.json:
-        print(json.dumps(after_collection(words, _entries), indent=2))
+        print(json.dumps(after_collection(words, _entries, allow_unpinned=True), indent=2))
     else:
         print_tests(words)
     return 0
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def print_tests(words: list[str]) -> None:
     tasks, withheld = after_collection(
-        words, lambda session, state: (_tasks(session), state.selecting.summary.withheld)
+        words, lambda session, state: (_tasks(session), state.selecting.summary.withheld), allow_unpinned=True
     )
     name_width = min(max((len(task.test.name) for task in tasks), default=0), 60)
     kind_width = max((len(task.test.kind.name) for task in tasks), default=0)
@@ -54,7 +54,7 @@ def print_tests(words: list[str]) -> None:
 
 def print_numbered(words: list[str]) -> None:
     """The listing of `ctest -N`, which CI scripts parse. A number is the test's place in the whole matrix."""
-    tasks = after_collection(words, lambda session, _: _tasks(session))
+    tasks = after_collection(words, lambda session, _: _tasks(session), allow_unpinned=True)
     chosen = {task.test.name: task for task in tasks}
     everything = [name for matrix in {task.matrix for task in tasks} for name in matrix.tests]
     numbers = {name: f"#{number}" for number, name in enumerate(everything, start=1) if name in chosen}
@@ -69,7 +69,7 @@ def print_labels(words: list[str]) -> None:
         withheld = {label for label, tests in state.selecting.summary.withheld.items() if tests}
         return withheld.union(*(task.test.labels for task in _tasks(session)))
 
-    found = sorted(after_collection(words, labels))
+    found = sorted(after_collection(words, labels, allow_unpinned=True))
     print("\n  ".join(["All Labels:", *found]) if found else "No Labels Exist")
 
 

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise HarnessError(f"no test is named {arguments.name!r}{suggest(arguments.name, matrix.tests)}")
         return [_describe(test, matrix, settings.default_timeout(session.config)) for test in tests]
 
-    print("\n\n".join(after_collection(pytest_arguments(arguments), describe)))
+    print("\n\n".join(after_collection(pytest_arguments(arguments), describe, allow_unpinned=True)))
     return 0
 
 

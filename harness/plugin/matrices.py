@@ -19,6 +19,8 @@ from harness.plugin.items import MatrixItem, make_item
 
 # pytest or a plugin would act on these, as on any marker that is registered with arguments.
 _MEANINGFUL_MARKERS = ("tryfirst", "trylast", "xdist_group", "forked", "asyncio", "anyio", "no_cover")
+# Set by the commands that only describe tests, for which a download needs no checksum yet.
+ALLOW_UNPINNED = pytest.StashKey[bool]()
 
 
 class Matrices:
@@ -49,7 +51,12 @@ class Matrices:
         if path not in self._loaded:
             try:
                 with _without_garbage_collection():
-                    self._loaded[path] = load_matrix(path, defines=self.defines, kinds=self.kinds(path))
+                    self._loaded[path] = load_matrix(
+                        path,
+                        defines=self.defines,
+                        kinds=self.kinds(path),
+                        require_checksums=not self._config.stash.get(ALLOW_UNPINNED, False),
+                    )
             except HarnessError as error:
                 self._loaded[path] = error
         loaded = self._loaded[path]

@@ -108,3 +108,16 @@ assets:
     assert "looks like a web page" in out
     assert f"write it in yourself: sha256: {SUM}" in out
     assert file.read_text(encoding="utf-8") == after
+
+
+def test_an_unpinned_matrix_can_be_described_but_not_checked_or_run(project, server):
+    url = server.serve("/model.bin", b"model")
+    project.write("matrix.yaml", f"assets:\n  a: {{url: {url}}}\ntests:\n  reads: {{command: [cat, $a]}}\n")
+    for words in (["list"], ["show", "reads"]):
+        described = project.harness(*words)
+        assert (described.code, described.out.split()[0]) == (0, "reads")
+    for command in ("check", "run"):
+        refused = project.harness(command)
+        assert refused.code != 0
+        assert "`harness pin` writes it" in refused.out
+    assert server.count() == 0
