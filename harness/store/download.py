@@ -82,11 +82,12 @@ def _fetch(source: Source, url: str, spool: Spool, task: Task, cancel: threading
     problem = _mismatch(source.checksum, spool) if source.checksum else _unfit_to_pin(source, spool)
     if problem is None:
         return None
+    may_be_cut_short = start.ends_unmarked and not _stand_in(spool)
     spool.restart()
     if start.offset:
         # The fault may lie in the part that was there before.
         return _fetch(source, url, spool, task, cancel)
-    raise TransferError(problem)
+    raise TransferError(problem, transient=may_be_cut_short)
 
 
 def _read(source: Source, url: str, offset: int) -> Transfer:

@@ -11,6 +11,7 @@ class Start(NamedTuple):
     offset: int  # Where in the file the chunks that follow begin.
     total: int | None
     gzip_encoded: bool = False
+    ends_unmarked: bool = False  # A dropped connection would look like the end of the file.
 
 
 Transfer = Generator[Start | bytes, None, None]

@@ -74,7 +74,9 @@ def _start(response: requests.Response, offset: int) -> Start:
         offset = 0
     length = response.raw.length_remaining
     encoded = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
-    return Start(offset, None if length is None else offset + length, encoded)
+    if length is None:
+        return Start(offset, None, encoded, ends_unmarked=not response.raw.chunked)
+    return Start(offset, offset + length, encoded)
 
 
 def _body(response: requests.Response, stall_seconds: float) -> Iterator[bytes]:

@@ -330,3 +330,9 @@ def test_a_setting_that_is_not_a_number_is_named(store, server, monkeypatch):
     monkeypatch.setenv("HARNESS_STALL_TIMEOUT", "soon")
     error = store.error(url=server.serve("/a.tar.gz", ARCHIVE), sha256=SUM)
     assert "HARNESS_STALL_TIMEOUT must be a number above zero, not 'soon'" in error
+
+
+def test_a_drop_is_retried_when_the_server_announces_no_length(store, server):
+    body = b"weights" * 100
+    url = server.serve("/a.bin", Reply(body, drop_after=50, announce_length=False), body)
+    assert store.obtain(url=url, sha256=sha256(body)).read_bytes() == body
