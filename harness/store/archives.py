@@ -22,6 +22,7 @@ from isal import igzip, isal_zlib
 from harness.errors import SetupError
 from harness.store.files import CHUNK_BYTES
 from harness.store.streams import GrowingFile, ahead
+from harness.store.tar_headers import Header
 from harness.store.tree import MAX_NAME_LENGTH, Limits, Tree, refusal
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -32,6 +33,9 @@ _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 # The second is a skippable frame, with which the parallel compressor begins.
 _ZSTD_MAGIC = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _MAX_HEADER_BYTES = 4 << 20
+_VOLUME_LABEL = b"V"
+_ZIP_MADE_ON_UNIX = (3, 19)  # The second is macOS.
+_ZIP_NAME_IS_UTF8 = 0x800
 
 # zipfile inflates all that it reads of an LZMA member in one go, so that one is read in small steps.
 _ZIP_READ_SIZES = {zipfile.ZIP_STORED: CHUNK_BYTES, zipfile.ZIP_DEFLATED: CHUNK_BYTES, zipfile.ZIP_LZMA: 4096}
@@ -108,10 +112,11 @@ def _decompressor(file: IO[bytes], head: bytes) -> io.BufferedIOBase | IO[bytes]
     if head.startswith(_BZIP2_MAGIC) and head[4:10] == _BZIP2_BLOCK_MAGIC:
         return bz2.BZ2File(file)
     if head.startswith(_XZ_MAGIC):
-        return lzma.LZMAFile(file)
+        return lzma.LZMAFile(
+            file, format=lzma.FORMAT_XZ
+        )  # Or zeros after it would pass for the older format.
     if head.startswith(_ZSTD_MAGIC):
-        inflater = zstandard.ZstdDecompressor(max_window_size=1 << 31)
-        return inflater.stream_reader(file, read_across_frames=True)
+        return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(file)
     return file
 
 
@@ -130,17 +135,24 @@ class _TarStream:
             self._rest = self._rest or memoryview(next(self._chunks, b""))
             if not self._rest:
                 raise EOFError("it ends too soon")
-            piece, self._rest = self._rest[:size], self._rest[size:]
+            piece = self._advance(size)
             size -= len(piece)
-            self._position += len(piece)
             yield piece
+
+    def _advance(self, most: int) -> memoryview:
+        piece, self._rest = self._rest[:most], self._rest[most:]
+        self._position += len(piece)
+        return piece
 
     def read(self, size: int) -> bytes:
         # tarfile reads a long name or an extended header whole, whatever size it claims.
         self.allowance -= size
         if size < 0 or self.allowance < 0:
             raise tarfile.ReadError("a member's header is absurdly long")
-        self.last_read = b"".join(self.take(size))
+        if size <= len(self._rest):
+            self.last_read = bytes(self._advance(size))
+        else:
+            self.last_read = b"".join(self.take(size))
         return self.last_read
 
     def tell(self) -> int:
@@ -154,12 +166,17 @@ class _TarStream:
 
     def drain(self) -> None:
         """Read to the end, where the compressor keeps its own check."""
-        for _ in self._chunks:
-            pass
+        try:
+            for _ in self._chunks:
+                pass
+        except zstandard.ZstdError as error:
+            # bsdtar pads what it writes to a pipe. The other decompressors ignore what follows a whole frame.
+            if "Unknown frame descriptor" not in str(error):
+                raise
 
 
 def _unpack_tar(stream: _TarStream, tree: Tree) -> None:
-    tar = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
+    tar = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8", tarinfo=Header)
     while member := tar.next():
         if member.size < 0:
             raise tarfile.ReadError("a member has a negative size")
@@ -175,7 +192,7 @@ def _unpack_tar(stream: _TarStream, tree: Tree) -> None:
             tree.add_file(member.name, member.size, contents, member.mode)
         elif member.isreg():
             tree.add_file(member.name, member.size, stream.take(member.size), member.mode)
-        else:
+        elif member.type != _VOLUME_LABEL:
             raise _special(member.name)
         stream.allowance = _MAX_HEADER_BYTES
         # tarfile would keep every header that it has seen.
@@ -200,7 +217,7 @@ def _unpack_zip(path: Path, tree: Tree, limits: Limits, report: Report) -> None:
 
 
 def _unpack_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, tree: Tree) -> None:
-    name = member.filename.replace("\\", "/")
+    name = _zip_name(member).replace("\\", "/")
     mode = member.external_attr >> 16
     if name.endswith("/"):
         tree.add_folder(name)
@@ -222,6 +239,13 @@ def _unpack_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, tree: 
         else:
             contents = _chunks_of(file, _ZIP_READ_SIZES[member.compress_type])
             tree.add_file(name, member.file_size, contents, mode)
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """The zip tools of Linux and macOS store a name's own bytes, which zipfile takes for code page 437."""
+    if member.create_system in _ZIP_MADE_ON_UNIX and not member.flag_bits & _ZIP_NAME_IS_UTF8:
+        return member.orig_filename.encode("cp437").decode("utf-8", "surrogateescape")
+    return member.filename
 
 
 def _special(name: str) -> SetupError:

@@ -58,7 +58,7 @@ def hex_of(checksum: str) -> str:
 
 def portable_name(name: str) -> str:
     """A file name that JSON can hold, even if its bytes are not UTF-8."""
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
+    return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
 def walk(folder: str | Path) -> Iterator[tuple[str, os.DirEntry[str]]]:

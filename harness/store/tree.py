@@ -92,18 +92,23 @@ class Tree:
             descriptor = os.open(self._path(name), _NEW_FILE, 0o755 if mode & 0o100 else 0o644)
         except FileExistsError:
             raise refusal(member, "has the name of another, on this file system") from None
-        with open(descriptor, "wb") as file:
+        try:
             for chunk in chunks:
                 stop_if_set(self._cancel)
                 hasher.update(chunk)
-                file.write(chunk)
+                while chunk:
+                    chunk = chunk[os.write(descriptor, chunk) :]
+        finally:
+            os.close(descriptor)
         self._checksums[name] = f"sha256:{hasher.hexdigest()}"
 
     def add_hard_link(self, member: str, target: str) -> None:
         original = _relative_name(target)
-        if original not in self._checksums:
+        if original in self._links:
+            self.add_symbolic_link(member, self._links[original])
+        elif original not in self._checksums:
             raise refusal(member, f"is a hard link to {target[:200]!r}, which is not a file of the archive")
-        if original != _relative_name(member):
+        elif original != _relative_name(member):
             status = os.stat(self._path(original))
             self.add_file(member, status.st_size, read_chunks(self._path(original)), status.st_mode)
 
@@ -135,7 +140,7 @@ class Tree:
         return {portable_name(name): checksum for name, checksum in self._checksums.items()}
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+        return f"{self._folder}{os.sep}{name}"
 
     def _count_member(self) -> None:
         stop_if_set(self._cancel)

@@ -47,6 +47,44 @@ def test_a_tar_compressed_in_several_frames_is_read_whole(store, compress):
     assert contents(store.obtain(path="a.tar")) == FILES
 
 
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+@pytest.mark.parametrize("padding", [40, 9000])
+def test_the_zeros_that_bsdtar_adds_in_a_pipe_are_ignored(store, suffix, padding):
+    store.write("a.tar", tar(("f", b"1"), suffix=suffix) + bytes(padding))
+    assert contents(store.obtain(path="a.tar")) == {"f": b"1"}
+
+
+def test_the_skippable_frames_of_parallel_zstd_are_skipped(store):
+    plain, skippable = tar(*FILES.items(), suffix="tar"), b"\x50\x2a\x4d\x18\x04\0\0\0size"
+    frames = [skippable + zstandard.compress(part) for part in (plain[:5000], b"", plain[5000:])]
+    store.write("a.tar.zst", b"".join(frames))
+    assert contents(store.obtain(path="a.tar.zst")) == FILES
+
+
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_every_dialect_of_tar_gives_the_same_names(store, format):
+    names = ["x" * 100, "é" * 60 + "/" + "y" * 100, "a b"]
+    headers = [member("label", b"V"), *map(member, names)]
+    store.write("a.tar", b"".join(header.tobuf(format) for header in headers) + bytes(1024))
+    assert contents(store.obtain(path="a.tar")) == dict.fromkeys(names, b"")
+
+
+@pytest.mark.parametrize(("system", "stored"), [(3, "é".encode()), (0, "éé".encode("cp437"))])
+def test_a_zip_name_without_the_utf8_flag_is_read_as_its_system_wrote_it(store, system, stored):
+    archive = zipped(("??", b"1")).replace(b"??", stored)
+    store.write("a.zip", archive.replace(b"PK\1\2\x14\3", b"PK\1\2\x14" + bytes([system])))
+    assert contents(store.obtain(path="a.zip")) == {"é" if system else "éé": b"1"}
+
+
+def test_a_hard_link_to_a_symbolic_link_is_a_link_that_must_stay_inside_too(store):
+    members = [("f", b"1"), link("a/first", "../f")]
+    store.write("in.tar", tar(*members, member("b/second", tarfile.LNKTYPE, linkname="a/first")))
+    assert os.readlink(store.obtain(path="in.tar") / "b/second") == "../f"
+    store.write("out.tar", tar(*members, member("second", tarfile.LNKTYPE, linkname="a/first")))
+    with pytest.raises(SetupError, match="outside the archive"):
+        store.obtain(path="out.tar")
+
+
 def test_inner_links_and_run_bits_are_kept_and_nothing_is_writable(store):
     members = [
         member(".", tarfile.DIRTYPE),
