@@ -204,7 +204,8 @@ def _is_shorter(run: Sequence[_Test], axes: Mapping[str, Sequence[Tokens]], own:
     """Tests that merely have as many arguments as each other are better left apart."""
     apart = sum(len(text) for test in run for text in test.texts.values())
     in_axes = sum(len("".join(value)) for values in axes.values() for value in values)
-    return in_axes < 0.6 * apart and sum(map(bool, own)) <= len(run) / 2
+    in_rows = sum(len(str(value)) for settings in own for value in settings.values())
+    return in_axes + in_rows < 0.6 * (apart + in_rows)
 
 
 def _matrix(axes: Mapping[str, list[str]], own: Sequence[Settings], taken: Collection[str]) -> Settings:

@@ -281,3 +281,14 @@ def test_the_self_check_sees_each_kind_of_difference(project):
         "c: is missing",
         "the tests are not in CTest's order",
     ]
+
+
+def test_a_family_folds_although_each_member_has_its_own_label(tmp_path, capsys):
+    lines = [
+        f"add_test(run_{model} echo compare_accuracy --model {model} --batch_size 10)\n"
+        f"set_tests_properties(run_{model} PROPERTIES LABELS {model})"
+        for model in ("resnet", "vgg", "bert")
+    ]
+    build = handwritten(tmp_path / "build", lines)
+    assert main(["import", str(build), "-o", str(tmp_path / "matrix.yaml")]) == 0
+    assert "3 tests in 1 entries" in capsys.readouterr().out
