@@ -9,7 +9,8 @@ from harness.inference.proto import GraphProto, ModelProto, NodeProto, TensorPro
 from harness.inference.sessions import open_session
 from harness.matrix.keys.runtime import RuntimeKeys
 
-AS_STORED = RuntimeKeys(level="off")
+# Planning memory from the first run would mean allocating all of it again for the second.
+AS_STORED = RuntimeKeys(level="off", session_options={"enable_mem_pattern": "false"})
 ELEMENT_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16}
 
 # What exporters put between a stored weight and its reader.

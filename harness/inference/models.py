@@ -15,11 +15,13 @@ from harness.inference.proto import ModelProto, NodeProto, TensorProto, all_grap
 from harness.store.cache import Cache
 
 _LFS_POINTER = b"version https://git-lfs"
+_QUICK_TO_READ = 256 * 1024  # bytes; for a smaller model, a cache entry would cost more than it saves
 _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime chooses kernels
 # numpy asks the CPU itself, so it sees through an emulator and works where there is no /proc.
 _SIMD = repr(np.show_config(mode="dicts")["SIMD Extensions"])
 # Read on import, and so once for all the tests that fork from one parent.
 CPU_FEATURES = (machine.arch(), machine.cpu_name(), *machine.cpu_flags(), _SIMD)
+_BINARIES = machine.runtime_binaries()
 
 
 def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
@@ -48,18 +50,23 @@ def external_locations(model: ModelProto) -> list[str]:
 
 
 def model_digest(path: str | Path, cache: Cache) -> str:
-    """A digest of the model's contents, its external weights included. A warm file is not read."""
+    """A digest of the model's contents, its external weights included. A large file is read only once."""
     file = _existing(path)
     own = cache.digest(file)
-    locations = remember(
-        cache, "model-files", own, lambda: external_locations(load_model(file, weights=False)), list[str]
-    )
+
+    def read_locations() -> list[str]:
+        return external_locations(load_model(file, weights=False))
+
+    if file.stat().st_size > _QUICK_TO_READ:
+        locations = remember(cache, "model-files", own, read_locations, list[str])
+    else:
+        locations = read_locations() if b"location" in file.read_bytes() else []
     return _combine([own, *map(cache.digest, _weight_files(file, locations))]) if locations else own
 
 
 def runtime_fingerprint(cache: Cache) -> str:
     """A digest of all that can change a model's outputs, beyond the model, its data and its settings."""
-    binaries = map(cache.digest, machine.runtime_binaries())
+    binaries = map(cache.digest, _BINARIES)
     tuning = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(_TUNING))
     return _combine([cache.code_digest(), np.__version__, *CPU_FEATURES, *binaries, *tuning])
 

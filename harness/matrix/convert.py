@@ -66,6 +66,8 @@ class Converter:
         self.datasets: dict[str, Any] = {}  # None for one that has a mistake
 
     def convert(self, node: Node, info: types.Type, key: str) -> Any:
+        if type(info) is types.StrType and type(node) is Scalar and node.text and not info.min_length:
+            return self._text(node, None)  # by far the commonest case
         if isinstance(node, Scalar) and node.is_blank:
             if role_of(info) == "may be blank":
                 return None

@@ -78,7 +78,8 @@ def with_typical_cost(costs: Collection[float | None]) -> list[float]:
 def longest_first(tasks: Sequence[Task], costs: Sequence[float]) -> list[Task]:
     """Start the longest chains first, so that no long test is left to run alone at the end."""
     chain = dict(zip(tasks, costs, strict=True))
-    for task in reversed(in_order(tasks, dict.fromkeys(tasks, 0.0))):
+    linked = [task for task in tasks if task.tied or task.followers]
+    for task in reversed(in_order(linked, chain)):
         if task.followers:
             chain[task] += max(chain[follower] for follower in task.followers)
     return in_order(tasks, chain)

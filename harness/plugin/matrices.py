@@ -21,6 +21,7 @@ from harness.plugin.items import MatrixItem, make_item
 _MEANINGFUL_MARKERS = ("tryfirst", "trylast", "xdist_group", "forked", "asyncio", "anyio", "no_cover")
 # Set by the commands that only describe tests, for which a download needs no checksum yet.
 ALLOW_UNPINNED = pytest.StashKey[bool]()
+_MANY_OBJECTS = 20_000
 
 
 class Matrices:
@@ -116,5 +117,7 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.freeze()  # or the next search would do all that work after all
         if was_enabled:
             gc.enable()

@@ -36,11 +36,23 @@ class Reporting:
         self._results: dict[str, Result] = {}
         self._late: list[Result] = []
         self._report: Report | None = None
+        self._baseline: Report | None = None
 
     def add_late(self, result: Result) -> None:
         """A clean-up that a worker ran after xdist had stopped listening."""
         self._late.append(result)
         self._add(result)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        """A baseline that cannot be used is refused before the tests run, not after."""
+        if path := settings.given_path(self._config, "baseline"):
+            if not self._config.option.matrix_html:
+                raise pytest.UsageError("a baseline is shown in the HTML report, so ask for that too")
+            try:
+                self._baseline = read_json(path)
+            except HarnessError as error:
+                raise pytest.UsageError(str(error)) from None
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, object] | None:
         result = getattr(report, "matrix_result", None)
@@ -115,8 +127,7 @@ class Reporting:
             if html := settings.given_path(self._config, "html"):
                 from harness.report.html import write_html
 
-                baseline = settings.given_path(self._config, "baseline")
-                write_html(report, html, read_json(baseline) if baseline else None)
+                write_html(report, html, self._baseline)
         except HarnessError as error:
             report.problems.append(str(error))
         try:

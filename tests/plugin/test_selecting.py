@@ -52,6 +52,7 @@ def test_opt_in_tests_are_withheld_and_counted(labelled):
         (["--matrix-label", "NIGHTY"], "no test has the label 'NIGHTY' (did you mean 'NIGHTLY'?)"),
         (["--matrix-define", "linx=true"], "no such option (did you mean 'linux'?)"),
         (["--matrix-shard", "0/2"], "expected I/N"),
+        (["--matrix-html=page.html", "--matrix-baseline=lost.json"], "lost.json: cannot be read"),
     ],
 )
 def test_a_misspelt_selection_is_an_error(labelled, arguments, message):

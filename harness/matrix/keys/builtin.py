@@ -9,7 +9,11 @@ from harness.matrix.keys.parity import ParityKeys
 from harness.matrix.keys.save import SaveKeys
 from harness.matrix.kind import Kind
 
-_COMPARISON = ("harness.kinds.comparison", "harness.inference.datasets.npz", "encodings.cp437")
+_COMPARISON = (
+    "harness.kinds.comparison",
+    *(f"harness.inference.datasets.{reader}" for reader in ("npz", "image_bin", "tensor_lines")),
+    "encodings.cp437",  # for the names in an npz
+)
 
 BUILTIN_KINDS = [
     Kind("command", CommandKeys, None),

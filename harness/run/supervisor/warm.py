@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from harness import machine
 from harness.kinds import child
 from harness.run.supervisor import stacks
 from harness.run.supervisor.messages import Order, receive, send
@@ -23,6 +24,7 @@ def main() -> None:
     os.set_inheritable(REQUESTS, False)
     os.set_inheritable(REPLIES, False)
     cache.warm_up()
+    machine.usable_cores()
     while message := receive(REQUESTS):
         verb, *arguments = message
         if verb == "import":
