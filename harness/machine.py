@@ -55,6 +55,7 @@ def cpu_name() -> str:
     return _cpu_fields().get("model name") or platform.processor()
 
 
+@cache
 def runtime_binaries() -> list[Path]:
     """onnxruntime's compiled files, found without importing it."""
     spec = importlib.util.find_spec("onnxruntime")

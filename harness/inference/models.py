@@ -21,7 +21,6 @@ _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime ch
 _SIMD = repr(np.show_config(mode="dicts")["SIMD Extensions"])
 # Read on import, and so once for all the tests that fork from one parent.
 CPU_FEATURES = (machine.arch(), machine.cpu_name(), *machine.cpu_flags(), _SIMD)
-_BINARIES = machine.runtime_binaries()
 
 
 def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
@@ -66,7 +65,7 @@ def model_digest(path: str | Path, cache: Cache) -> str:
 
 def runtime_fingerprint(cache: Cache) -> str:
     """A digest of all that can change a model's outputs, beyond the model, its data and its settings."""
-    binaries = map(cache.digest, _BINARIES)
+    binaries = map(cache.digest, machine.runtime_binaries())
     tuning = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(_TUNING))
     return _combine([cache.code_digest(), np.__version__, *CPU_FEATURES, *binaries, *tuning])
 

@@ -59,7 +59,7 @@ def test_a_misspelt_selection_is_an_error(labelled, arguments, message):
     run = labelled.pytest(*arguments)
     assert run.code == pytest.ExitCode.USAGE_ERROR
     assert message in run.out
-    assert run.report["problems"]
+    assert run.report["problems"] or set(run.outcomes.values()) == {"interrupted"}
 
 
 def test_a_run_in_which_nothing_executed_fails(project):

@@ -23,8 +23,10 @@ REQUESTS, REPLIES = 3, 4
 def main() -> None:
     os.set_inheritable(REQUESTS, False)
     os.set_inheritable(REPLIES, False)
+    # Each remembers its answer, which the children then inherit.
     cache.warm_up()
     machine.usable_cores()
+    machine.runtime_binaries()
     while message := receive(REQUESTS):
         verb, *arguments = message
         if verb == "import":
