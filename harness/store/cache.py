@@ -2,14 +2,15 @@
 
 import functools
 import os
+import stat
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from harness.errors import SetupError
-from harness.store.digests import content_checksum, key_digest
+from harness.store.digests import content_checksum, has_settled, key_digest
 from harness.store.entry import ID_PATTERN, Build, Entry
-from harness.store.files import NEVER, checksum_of, describe_os_error, hex_of, portable_name
+from harness.store.files import NEVER, Stamp, checksum_of, describe_os_error, hex_of, portable_name, stamp_of
 from harness.store.locks import Lease, locked
 from harness.store.manifest import FileRecord
 
@@ -29,6 +30,7 @@ class Cache:
         self.root = root.resolve()
         self.computed_root = computed_root.resolve() if computed_root else self.root
         self._lease = Lease(self.root)
+        self._checksums: dict[tuple[str, str, Stamp], str] = {}  # a test asks about its files several times
 
     def computed(self, section: str, key: object, build: Callable[[Path], object], label: str = "") -> Path:
         """Return the read-only folder for `key`, which `build` fills once however many ask together."""
@@ -84,17 +86,26 @@ class Cache:
         return entry.data
 
     def checksum(self, path: Path | str, algorithm: str, cancel: threading.Event = NEVER) -> str:
-        real = Path(path).resolve()
         try:
-            return content_checksum(
+            status = os.stat(path)
+            seen = (os.fspath(path), algorithm, stamp_of(status))
+            if seen in self._checksums:
+                return self._checksums[seen]
+            is_steady = stat.S_ISREG(status.st_mode) and has_settled(status)
+            real = Path(path).resolve()
+            checksum = content_checksum(
                 real, algorithm, vouched=self._records_under(real), memos=self.root / "digests", cancel=cancel
             )
+            if is_steady:
+                self._checksums[seen] = checksum
+            return checksum
         except OSError as error:
             raise SetupError(f"cannot read {path}: {describe_os_error(error)}") from None
 
     def _entry_holding(self, path: Path) -> Entry | None:
         for root in (self.computed_root, self.root):
-            match path.relative_to(root).parts if path.is_relative_to(root) else ():
+            depth = len(root.parts)
+            match path.parts[depth:] if path.parts[:depth] == root.parts else ():
                 case (section, id, "data", *_) if ID_PATTERN.fullmatch(id):
                     return Entry(root, section, id)
         return None

@@ -39,7 +39,7 @@ def content_checksum(
         record = vouched.get(name)
         if record is None or record.stamp != stamp or algorithm_of(record.checksum) != algorithm:
             record = remembered.get(name)
-            settled = _has_settled(status)
+            settled = has_settled(status)
             if record is None or record.stamp != stamp:
                 record = FileRecord(stamp, checksum_of(file, algorithm, cancel))
             if settled:
@@ -59,7 +59,7 @@ def _read_memo(file: Path) -> dict[str, FileRecord]:
         return {}
 
 
-def _has_settled(status: os.stat_result) -> bool:
+def has_settled(status: os.stat_result) -> bool:
     """Whether another write would get a later time. Some file systems count only whole seconds."""
     tick = _SECOND_NS // 50 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
     return time.time_ns() - status.st_ctime_ns > tick

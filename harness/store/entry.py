@@ -7,6 +7,7 @@ import stat
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -30,7 +31,7 @@ class Entry:
     def name(self) -> str:
         return f"{self.section}/{self.id}"
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.root / self.section / self.id
 
@@ -42,7 +43,7 @@ class Entry:
     def manifest_file(self) -> Path:
         return self.folder / "manifest.json"
 
-    @property
+    @cached_property
     def lock_file(self) -> Path:
         """Its presence also shows that the entry is the cache's own."""
         return self.folder.with_suffix(".harness-lock")

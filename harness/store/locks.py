@@ -44,7 +44,6 @@ class Lease:
     """The entries that one process uses: a list in a file, which counts while its lock is held."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
         self._file = root / "leases" / f"{os.urandom(16).hex()}.lease"
         self._lock: BaseFileLock | None = None
         self._names: set[str] = set()
@@ -63,10 +62,9 @@ class Lease:
     def close(self) -> None:
         with self._guard, contextlib.suppress(OSError):
             if self._lock is not None:
-                self._lock.release()
+                _end_lease(self._file, self._lock)
                 self._lock = None
                 self._names.clear()
-                leased_entries(self._root)
 
 
 def leased_entries(root: Path) -> set[str]:
@@ -75,12 +73,15 @@ def leased_entries(root: Path) -> set[str]:
     for file in (root / "leases").glob("*.lease"):
         if not _LEASE_NAME.fullmatch(file.name):
             continue
-        lock_file = file.with_suffix(".lock")
-        if lock := try_lock(lock_file):
-            file.unlink(missing_ok=True)
-            lock.release()
-            lock_file.unlink(missing_ok=True)
+        if lock := try_lock(file.with_suffix(".lock")):
+            _end_lease(file, lock)
         else:
             with contextlib.suppress(FileNotFoundError):
                 names.update(file.read_text(encoding="utf-8").split())
     return names
+
+
+def _end_lease(file: Path, lock: "BaseFileLock") -> None:
+    file.unlink(missing_ok=True)
+    lock.release()
+    file.with_suffix(".lock").unlink(missing_ok=True)

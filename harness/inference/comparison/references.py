@@ -55,7 +55,7 @@ class CachedReference:
     def is_being_computed(self) -> bool:
         """Whether another test is at work on it, so that asking for it now would mean waiting."""
         entry = self.cache.computed_entry(_SECTION, self._key)
-        if entry.folder.exists():
+        if entry.folder.exists() or not entry.lock_file.exists():
             return False
         lock = try_lock(entry.lock_file)
         if lock is not None:

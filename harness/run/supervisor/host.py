@@ -14,6 +14,14 @@ GRACE = 2.0  # from TERM to KILL
 HASTY_GRACE = 0.5  # when the runner or the supervisor is gone
 KILL_PATIENCE = 5.0  # a process in a stuck driver, or another user's, may never die
 
+KIND_DEFAULTS = {
+    # A pool of BLAS threads would take cores that the test was not given, and cannot be forked.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc then hands one session's memory to the next, which saves faulting it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
 
 class Child:
     """The first process of a job. The host fills this in as it learns."""
@@ -86,9 +94,7 @@ class Host(ABC):
     def close(self) -> None: ...
 
     def environment(self, changes: dict[str, str | None], for_kind: bool) -> dict[str, str]:
-        # A pool of BLAS threads would take cores that the test was not given, and cannot be forked.
-        defaults = {"OPENBLAS_NUM_THREADS": "1"} if for_kind else {}
-        merged = {**defaults, **self._environment, **changes}
+        merged = {**(KIND_DEFAULTS if for_kind else {}), **self._environment, **changes}
         return {name: value for name, value in merged.items() if value is not None}
 
     def empties_within(self, seconds: float) -> bool:
