@@ -57,8 +57,8 @@ class Progress:
             yield task
         finally:
             self._end(task)
-        size = f"{format_size(task.done)} " if task.done else ""
-        self.line(f"{_PAST_TENSE[verb]} {label}: {size}in {time.monotonic() - task.started:.1f} s")
+        size = f": {format_size(task.done)}" if task.done else ""
+        self.line(f"{_PAST_TENSE[verb]} {label}{size} in {time.monotonic() - task.started:.1f} s")
 
     def show(self, task: Task) -> None:
         with self._guard:

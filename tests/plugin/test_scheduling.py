@@ -1,9 +1,10 @@
+import hashlib
 import itertools
 import signal
 from xml.etree import ElementTree
 
 import pytest
-from support.server import wait_until
+from support.server import Reply, Server, wait_until
 
 OUTCOMES = """
     defaults: {command: ["true"]}
@@ -101,6 +102,25 @@ def test_the_longest_start_together_and_history_orders_the_rest(project):
     )
     project.write(".harness/history.json", '{"matrix.yaml::long[7]": 7}')
     assert set(project.pytest("--matrix-jobs=4").outcomes.values()) == {"passed"}
+
+
+def test_a_download_overlaps_the_tests_that_can_already_run(project):
+    with Server() as server:
+        url = server.serve("/slow.bin", Reply(b"0123456789", stall_after=5), b"0123456789")
+        project.write(
+            "matrix.yaml",
+            f"""
+            assets: {{slow: {{url: "{url}", md5: {hashlib.md5(b"0123456789").hexdigest()}}}}}
+            tests:
+              waits: {{command: [cat, $slow], cost: 100}}
+              ready: {{command: [touch, ran]}}
+            """,
+        )
+        process = project.start("--matrix-jobs=1")
+        server.wait_for_request()
+        wait_until((project.path / "ran").exists)
+        server.release()
+        assert project.finish(process).outcomes == {"waits": "passed", "ready": "passed"}
 
 
 STOPPING = """
