@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import json
 import math
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -85,7 +86,10 @@ def split(units: Iterable[Unit], count: int) -> dict[str, int]:
 
 def fingerprint(assignment: Mapping[str, int], count: int) -> str:
     """Equal on two machines only if they selected the same tests and divided them the same way."""
-    return hashlib.sha256(json.dumps([count, sorted(assignment.items())]).encode()).hexdigest()[:16]
+    # The folders that all ids start with depend on where pytest found its root, which may differ.
+    shared = os.path.commonprefix([name.partition("::")[0] for name in assignment]).rfind("/") + 1
+    division = sorted((name[shared:], shard) for name, shard in assignment.items())
+    return hashlib.sha256(json.dumps([count, division]).encode()).hexdigest()[:16]
 
 
 def _as_group(members: list[Unit]) -> _Group:

@@ -85,7 +85,8 @@ class Reporting:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         timed = [it for it in report.tests if it.kind != ORDINARY and it.outcome in _TIMED]
         if timed:
-            add_to_history(self._config.rootpath, {it.nodeid: round(it.seconds, 2) for it in timed})
+            seconds = {it.nodeid: round(it.seconds, 2) for it in timed}
+            add_to_history(settings.project_folder(self._config), seconds)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         report = self._report or Report(tests=[])

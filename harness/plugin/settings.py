@@ -13,6 +13,7 @@ from harness import machine
 from harness.errors import HarnessError
 from harness.matrix.model import Matrix
 from harness.plan.selection import Filters
+from harness.plugin.discovery import named_path
 from harness.report.files import read_durations
 from harness.run.folder import new_run_name, read_history
 from harness.run.settings import DEFAULT_TIMEOUT, RepeatMode, RunSettings
@@ -27,10 +28,22 @@ def shared(config: pytest.Config) -> dict[str, Any]:
         durations = given_path(config, "durations")
         config.stash[_SHARED] = getattr(config, "workerinput", {}).get("matrix") or {
             "run_name": new_run_name(),
-            "history": read_history(config.rootpath),
+            "history": read_history(project_folder(config)),
             "durations": read_durations(durations) if durations else {},
         }
     return config.stash[_SHARED]
+
+
+def project_folder(config: pytest.Config) -> Path:
+    """Where `.harness/` goes.
+
+    Without a settings file, pytest's root folder also spans any existing path among a plugin's options,
+    so `--matrix-cache /mnt/cache` would put it at `/`.
+    """
+    if config.inipath or config.option.rootdir:
+        return config.rootpath
+    paths = (named_path(argument, config) for argument in config.args)
+    return Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
 
 
 def given_path(config: pytest.Config, option: str) -> Path | None:
@@ -87,7 +100,7 @@ def locks_folder(config: pytest.Config) -> Path:
 def run_settings(config: pytest.Config, matrices: Iterable[Matrix]) -> RunSettings:
     worker = getattr(config, "workerinput", {}).get("workerid")
     return RunSettings(
-        project=config.rootpath,
+        project=project_folder(config),
         run_name=shared(config)["run_name"],
         cache=given_path(config, "cache") or default_root(),
         jobs=jobs(config, matrices),

@@ -163,3 +163,13 @@ def test_matrices_outside_the_root_folder_keep_their_tests_apart(project):
         project.write(f"{folder}/matrix.yaml", "tests: {a: {command: [mkdir, $out/once]}}")
     run = project.pytest("-c", "settings/pytest.ini", "x", "y")
     assert [test["outcome"] for test in run.report["tests"]] == ["passed", "passed"]
+
+
+def test_a_path_among_the_options_moves_neither_the_run_folder_nor_the_plan(project):
+    project.write("matrix.yaml", "tests: {$n: {command: ['true'], matrix: {n: [a, b]}}}")
+    first = project.pytest("matrix.yaml", "--matrix-shard=1/2")
+    project.cache.mkdir(exist_ok=True)
+    second = project.pytest("matrix.yaml", "--matrix-shard=2/2", "--matrix-cache", project.cache)
+    assert second.tests["b"]["nodeid"] == "project/matrix.yaml::b"
+    assert second.tests["b"]["log"].startswith(str(project.path / ".harness"))
+    assert first.report["shard"]["fingerprint"] == second.report["shard"]["fingerprint"]
