@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import json
 import math
-import os
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -87,8 +87,9 @@ def split(units: Iterable[Unit], count: int) -> dict[str, int]:
 def fingerprint(assignment: Mapping[str, int], count: int) -> str:
     """Equal on two machines only if they selected the same tests and divided them the same way."""
     # The folders that all ids start with depend on where pytest found its root, which may differ.
-    shared = os.path.commonprefix([name.partition("::")[0] for name in assignment]).rfind("/") + 1
-    division = sorted((name[shared:], shard) for name, shard in assignment.items())
+    folders = {posixpath.dirname(name.partition("::")[0]).lstrip("/") for name in assignment}
+    shared = f"{posixpath.commonpath([*folders] or [''])}/"
+    division = sorted((name.removeprefix(shared), shard) for name, shard in assignment.items())
     return hashlib.sha256(json.dumps([count, division]).encode()).hexdigest()[:16]
 
 

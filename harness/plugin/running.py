@@ -155,8 +155,9 @@ class _BetweenResults(io.TextIOWrapper):
 
     def write(self, text: str) -> int:
         if self._terminal:
-            if self._config.get_terminal_writer().width_of_current_line:
-                self._terminal.ensure_newline()
+            writer = self._config.get_terminal_writer()
+            if writer.width_of_current_line:
+                writer.line()
             self._terminal.flush()
         return super().write(text)
 
