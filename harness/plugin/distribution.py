@@ -1,6 +1,7 @@
 """xdist's controller: what it tells its workers, and what it hears back."""
 
 import shutil
+from collections.abc import Generator
 from typing import Any
 
 import msgspec
@@ -29,6 +30,13 @@ class Distribution:
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["matrix"] = self._shared
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, object, object]:
+        from harness.plugin.scheduler import GroupsOnce, LoadGroupScheduling
+
+        chosen = yield
+        return GroupsOnce(self._config, log) if type(chosen) is LoadGroupScheduling else chosen
 
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         self._reporting.summary.selected = list(ids)

@@ -116,8 +116,7 @@ def test_a_worker_that_dies_loses_no_result_silently(project):
         import os
         def pytest_runtest_logstart(nodeid):
             is_worker = "PYTEST_XDIST_WORKER" in os.environ
-            if is_worker and nodeid.endswith("fatal") and not os.path.exists("died"):
-                open("died", "w").close()
+            if is_worker and nodeid.endswith(("fatal", "lone")):
                 os._exit(1)
         """,
     )
@@ -125,9 +124,14 @@ def test_a_worker_that_dies_loses_no_result_silently(project):
         "matrix.yaml",
         """
         defaults: {command: ['true']}
-        tests: {base: {}, fatal: {needs: base}, user: {needs: fatal}, other: {}}
+        tests: {base: {}, fatal: {needs: base}, user: {needs: fatal}, lone: {}, other: {}}
         """,
     )
     run = project.pytest("-n2")
     assert run.code == 1
-    assert run.outcomes == {"base": "passed", "fatal": "crashed", "user": "blocked", "other": "passed"}
+    assert run.outcomes == {
+        **dict.fromkeys(["base", "other"], "passed"),
+        **dict.fromkeys(["fatal", "lone"], "crashed"),
+        "user": "blocked",
+    }
+    assert "2 failed, 2 passed, 1 error" in run.out  # neither is tried again on the next worker
