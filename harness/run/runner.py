@@ -75,16 +75,19 @@ class Runner:
         self._dispatcher.post(partial(self._interrupt, spare_clean_ups=self.interruptions == 1))
 
     def owed_clean_ups(self) -> list[Task]:
+        """With what they need, and the clean-ups that running all those will owe in turn."""
+
+        def entailed(task: Task) -> list[Task]:
+            clean_ups = [it for it in task.followers if task.test.name in it.test.cleans_up]
+            return [it for it in (*task.needs, *clean_ups) if not it.result]
+
         due = [
             task
             for task in self._priority
             if task.test.cleans_up and any(it.has_started for it in task.setups)
         ]
-        owed = reachable((task for task in due if not task.result), lambda task: task.needs)
-        return sorted(
-            (task for task in owed if not task.has_started and not task.result),
-            key=self._priority.__getitem__,
-        )
+        owed = reachable((task for task in due if not task.result), entailed)
+        return sorted((task for task in owed if not task.has_started), key=self._priority.__getitem__)
 
     def prepare(self, wanted: Iterable[tuple[Matrix, Resource]]) -> list[Future[Ready]]:
         """Get assets and models outside any test, and return when each is there or has failed."""

@@ -145,6 +145,27 @@ def test_exitfirst_starts_only_the_clean_ups_that_are_owed(project, engine):
     assert {"tidied", "second", "tidied_later"} & {path.name for path in project.path.iterdir()} == {"tidied"}
 
 
+@ENGINES
+def test_what_an_owed_clean_up_needs_is_cleaned_up_too(project, engine):
+    project.write(
+        "matrix.yaml",
+        """
+        defaults: {command: ["true"]}
+        tests:
+          setup: {command: ["false"]}
+          login: {after: setup}
+          tidy: {cleans_up: setup, needs: login}
+          logout: {cleans_up: login}
+          unrelated: {after: setup}
+        """,
+    )
+    assert project.pytest(*engine, "-x").outcomes == {
+        **dict.fromkeys(["login", "tidy", "logout"], "passed"),
+        "setup": "failed",
+        "unrelated": "interrupted",
+    }
+
+
 def test_a_first_interrupt_still_cleans_up(project):
     project.write("matrix.yaml", STOPPING)
     process = project.start("--matrix-define=then=sleep 600")
