@@ -299,6 +299,10 @@ def _all(convert: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
 
 def _anchored(text: str, place: Place) -> str:
+    if not text:  # joined to the matrix's folder, it would be that folder
+        empty = names.EmptyPath("<empty>")
+        empty.place = str(place)
+        return empty
     if text.startswith("${env."):
         path = names.PathFromEnvironment(text)
         path.folder = str(place.file.parent)

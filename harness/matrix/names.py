@@ -34,6 +34,12 @@ class PathFromEnvironment(str):
     folder: str
 
 
+class EmptyPath(str):
+    """Stands for a path whose option is not set. That is no mistake until something that runs needs it."""
+
+    place: str
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str) -> tuple[str | Reference, ...]:
     """Split text into references and the literal text between them."""
@@ -67,10 +73,14 @@ def escape(text: str) -> str:
 def bind(value: T, lookup: Lookup) -> T:
     """Replace the names in every text within `value`."""
     bound: Any = value
+    if isinstance(value, EmptyPath) and lookup is not as_written:
+        raise SetupError(f"the path at {value.place} is empty; set its option, or guard the test with `when`")
     if isinstance(value, str):
         if "$" in value:
             bound = "".join(part if isinstance(part, str) else lookup(part.name) for part in parse(value))
         if isinstance(value, PathFromEnvironment) and not bound.startswith("${"):
+            if not bound:
+                raise SetupError(f"the path {value} is empty; set it, or guard the test with `when`")
             bound = os.path.join(value.folder, bound)
     elif isinstance(value, list | tuple):
         bound = type(value)(bind(item, lookup) for item in value)

@@ -86,3 +86,23 @@ def test_narrowing_an_axis_keeps_the_excludes_and_overrides_of_its_other_rows_le
     assert list(load(tmp_path, text, sizes="1").tests) == ["t[a-1]", "t[b-1]"]
     assert "matches no test" in problems(tmp_path, text.replace("t[b-50]", "other"), sizes="1")[0]
     assert "matches no combination" in problems(tmp_path, text.replace("n: 50", "n: 5"))[0]
+
+
+def test_an_empty_path_fails_only_the_tests_that_use_it_and_is_never_the_matrix_folder(project):
+    text = """
+        options: {data: {env: NO_SUCH_DATA}, cleared: somewhere}
+        assets: {a: {path: $data}, b: {path: $cleared}, c: {path: "${env.NO_SUCH_DATA:-}"}}
+        tests:
+          guarded: {command: [ls, $a], when: data}
+          unset: {command: [ls, $a]}
+          cleared: {command: [ls, $b]}
+          variable: {command: [ls, $c]}
+          required: {command: [ls], required_files: $data}
+          unrelated: {command: [ls]}
+    """
+    project.write("matrix.yaml", text)
+    run = project.pytest("matrix.yaml", "--matrix-define", "cleared=")
+    errors = ["unset", "cleared", "variable", "required"]
+    assert run.outcomes == {"guarded": "skipped", "unrelated": "passed", **dict.fromkeys(errors, "error")}
+    assert all("is empty; set it" in run.tests[name]["reason"] for name in errors)
+    assert project.harness("list", "--json").code == 0

@@ -68,7 +68,7 @@ class Download(Keys, frozen=True, kw_only=True):
 
 
 class Asset(Download, frozen=True, kw_only=True):
-    path: Annotated[FilePath | None, doc("A local file, archive or folder.")] = None
+    path: Annotated[FilePath, doc("A local file, archive or folder.")] = ""
     files: Annotated[dict[str, Download], doc("Several downloads in one folder, by file name.")] = {}
     command: Annotated[list[str], doc("Builds the asset by writing into $out.")] = []
     inputs: Annotated[list[FilePath], doc("Files and folders whose change builds it again.")] = []
