@@ -1,5 +1,8 @@
 """`harness init`, on a folder with models and data as people keep them."""
 
+import tarfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 import yaml
@@ -75,6 +78,14 @@ def test_the_starter_passes_as_it_is(started, module_project):
     run = module_project.pytest("matrix.yaml")
     names = ["deep_quant", "orphan_int8", "no_data_parity", "text_model_int8", "sides_int8"]
     assert run.outcomes == dict.fromkeys(names, "passed"), run.out
+
+
+def test_a_model_that_the_reference_evaluator_gets_wrong_is_compared_with_itself_unoptimized(project):
+    with tarfile.open(Path(__file__).parents[2] / "fixtures/text.tar.gz") as archive:
+        (project.path / "lstm.onnx").write_bytes(archive.extractfile("lstm.onnx").read())
+    assert "cannot judge its LSTM" in project.harness("init").out
+    run = project.pytest("matrix.yaml")
+    assert run.outcomes == {"lstm_graph": "passed"}, run.out
 
 
 def test_an_existing_matrix_is_left_as_it_is(project):

@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from onnx import NodeProto
 
 from harness.errors import HarnessError
 from harness.inference.datasets import batches, model_inputs, open_dataset
@@ -21,6 +23,8 @@ from harness.matrix.names import escape
 # Words that tell the variants of one model apart.
 _VARIANT = re.compile(r"q?u?int[48]|q[48]|qdq|qat|quant(ized)?|dynamic|static|fp32|float(32)?|onnx")
 _FOR_TESTING = re.compile(r"test|val|dev|t10k")
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_SEQUENCE_LENS = slice(4, 5)  # among their inputs
 _MIN_COSINE = 0.99
 _THRESHOLD = 0.01
 _BATCH_SIZE = 16
@@ -39,6 +43,7 @@ class _Model:
     qdq: bool
     has_products: bool
     takes_tokens: bool
+    beyond_evaluator: dict[str, int]  # the counts of op types that ONNX's reference evaluator cannot judge
     outputs: list[str]
     fits: list[_Fit]  # the datasets that it runs on, likeliest first
 
@@ -74,13 +79,14 @@ class Draft:
         guesses = candidates(self._root, self._files, file, inputs) if inputs else ()
         fits = [fit for keys in guesses if (fit := _try(keys, session))]
         fits.sort(key=lambda fit: _rank(fit, file, self._root), reverse=True)
-        op_types = {node.op_type for node in nodes}
+        op_types = Counter(node.op_type for node in nodes)
         return _Model(
             file=file,
             quantized=any(map(is_quantized, nodes)),
             qdq="QuantizeLinear" in op_types and not any(it.startswith("QLinear") for it in op_types),
             has_products=not PRODUCTS.isdisjoint(op_types),
             takes_tokens=all(it.dtype.kind == "i" for it in inputs),
+            beyond_evaluator={it.op_type: op_types[it.op_type] for it in nodes if _is_beyond_evaluator(it)},
             outputs=session.output_names,
             fits=fits,
         )
@@ -112,11 +118,7 @@ class Draft:
     def _test_float(self, model: _Model) -> None:
         name, path = self._name(model.file), self._relative(model.file)
         if not (model.fits and model.has_products):
-            self._add("tests", f"{name}_parity", {"kind": "parity", "model": path, "iterations": 1})
-            missing = "nothing to quantize" if model.fits else "no dataset that fits"
-            self.remarks.append(
-                f"{model.file.name}: found {missing}, so it is only compared with ONNX's reference"
-            )
+            self._test_on_random_inputs(model)
             return
         quantize: dict[str, Any] = {"model": path, "method": "dynamic"}
         if not model.takes_tokens:
@@ -124,6 +126,16 @@ class Draft:
             quantize = {"model": path, "calibration": self._add_dataset(data.keys), "per_channel": True}
         derived = self._add("models", f"{name}_int8", {"quantize": quantize})
         self._compare(derived, model, quantized=derived, fp32=path)
+
+    def _test_on_random_inputs(self, model: _Model) -> None:
+        test: dict[str, Any] = {"kind": "parity", "model": self._relative(model.file), "iterations": 1}
+        reference = "ONNX's reference"
+        if ops := model.beyond_evaluator:
+            test |= {"kind": "graph", "passes": ["basic"], "expect": {"ops": ops}}
+            reference = f"itself unoptimized ({reference} cannot judge its {', '.join(ops)})"
+        self._add("tests", f"{self._name(model.file)}_{test['kind']}", test)
+        missing = "nothing to quantize" if model.fits else "no dataset that fits"
+        self.remarks.append(f"{model.file.name}: found {missing}, so it is only compared with {reference}")
 
     def _compare(self, name: str, model: _Model, quantized: str, fp32: str | None) -> None:
         fit = model.fits[0]
@@ -169,6 +181,12 @@ class Draft:
 
     def _relative(self, file: Path) -> str:
         return escape(file.relative_to(self._root).as_posix())
+
+
+def _is_beyond_evaluator(node: NodeProto) -> bool:
+    """It lacks onnxruntime's own operators, and ignores the lengths of sequences."""
+    has_lengths = node.op_type in _RECURRENT and any(node.input[_SEQUENCE_LENS])
+    return has_lengths or node.domain.startswith("com.microsoft")
 
 
 def _try(keys: DatasetKeys, session: Session) -> _Fit | None:
