@@ -68,6 +68,14 @@ def link(tasks: Iterable[Task]) -> None:
                 by_name[other].followers.append(by_name[name])
 
 
+def bound_to_skip(tasks: Iterable[Task]) -> set[Task]:
+    """Of linked tasks, those that are skipped and those that use their files."""
+    return reachable(
+        (task for task in tasks if task.skip is not None),
+        lambda task: (it for it in task.followers if ("tests", task.test.name) in it.test.uses),
+    )
+
+
 def with_typical_cost(costs: Collection[float | None]) -> list[float]:
     """A test of unknown cost is taken to be like the others."""
     known = sorted(cost for cost in costs if cost is not None)

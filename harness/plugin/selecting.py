@@ -137,7 +137,9 @@ class Selecting:
         assignment = split(map(_unit, items, costs), count)
         self.summary.shard = Shard(index, count, fingerprint(assignment, count), len(items))
         mine = [item for item in items if assignment[item.nodeid] == index]
-        self.summary.shard_is_idle = any(map(_may_run, items)) and not any(map(_may_run, mine))
+        skipped = {task.id for task in planning.bound_to_skip(_tasks(items))}
+        may_run = {item for item in items if item.nodeid not in skipped}
+        self.summary.shard_is_idle = bool(may_run) and may_run.isdisjoint(mine)
         return mine
 
     def _known_cost(self, item: pytest.Item) -> float | None:
@@ -197,10 +199,6 @@ def labels_of(item: pytest.Item) -> tuple[str, ...]:
 
 def _tasks(items: list[pytest.Item]) -> list[Task]:
     return [item.task for item in items if isinstance(item, MatrixItem)]
-
-
-def _may_run(item: pytest.Item) -> bool:
-    return not isinstance(item, MatrixItem) or item.task.skip is None
 
 
 def _unit(item: pytest.Item, cost: float) -> Unit:

@@ -173,3 +173,19 @@ def test_a_path_among_the_options_moves_neither_the_run_folder_nor_the_plan(proj
     assert second.tests["b"]["nodeid"] == "project/matrix.yaml::b"
     assert second.tests["b"]["log"].startswith(str(project.path / ".harness"))
     assert first.report["shard"]["fingerprint"] == second.report["shard"]["fingerprint"]
+
+
+def test_a_shard_whose_tests_all_follow_a_false_guard_is_idle_and_not_red(project):
+    project.write(
+        "matrix.yaml",
+        """
+        defaults: {command: ["true"], cost: 1}
+        tests:
+          producer: {when: linux and windows}
+          consumer: {command: [ls, "${tests.producer}"]}
+          other: {}
+        """,
+    )
+    run = project.pytest("--matrix-shard=1/2")
+    assert (run.code, run.outcomes) == (0, {"producer": "skipped", "consumer": "skipped"})
+    assert project.pytest("--matrix-shard=1/2", "-k", "consumer").code == 1
