@@ -66,7 +66,10 @@ class Runner:
     def stop(self) -> None:
         """Start nothing more, except the clean-ups of what has started."""
         owed = set(self.owed_clean_ups())
-        self._dispatcher.admission.withdraw(lambda claim: claim.task not in owed if claim.task else not owed)
+        builds_go_on = self._lack_resources(owed)
+        self._dispatcher.admission.withdraw(
+            lambda claim: claim.task not in owed if claim.task else not builds_go_on
+        )
         self._drop([task for task in self._waiting if not task.has_started and task not in owed])
 
     def interrupt(self) -> None:
@@ -121,6 +124,9 @@ class Runner:
         if task.skip is not None or not task.test.uses:
             return {}
         return {it: self._resources.request(task.matrix, it) for it in resources_among(task.test.uses)}
+
+    def _lack_resources(self, tasks: Iterable[Task]) -> bool:
+        return not all(future.done() for task in tasks for future in self._requests(task).values())
 
     def _count_down(self, *tasks: Task) -> None:
         """One thing that each task waited for is done. A long chain may be settled without running."""
@@ -183,10 +189,12 @@ class Runner:
     def _interrupt(self, spare_clean_ups: bool) -> None:
         if spare_clean_ups:
             self.stop()
+            builds_go_on = self._lack_resources(self.owed_clean_ups())
+            self._dispatcher.interrupt(lambda claim: bool(claim.task.setups) if claim.task else builds_go_on)
         else:
             self._dispatcher.admission.withdraw(lambda claim: True)
             self._drop([task for task in self._waiting if not task.has_started])
-        self._dispatcher.interrupt(lambda claim: spare_clean_ups and bool(claim.task and claim.task.setups))
+            self._dispatcher.interrupt(lambda claim: False)
 
 
 def _verdict_without_running(task: Task) -> Verdict | None:

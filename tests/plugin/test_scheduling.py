@@ -177,6 +177,23 @@ def test_a_first_interrupt_still_cleans_up(project):
     assert (project.path / "tidied").exists()
 
 
+def test_a_first_interrupt_spares_the_build_that_a_clean_up_waits_for(project):
+    project.write(
+        "matrix.yaml",
+        """
+        assets:
+          tool: {command: [sh, -c, "touch building; until test -e stopped; do sleep .02; done; touch $out/x"]}
+        tests:
+          setup: {command: [sh, -c, "trap 'touch stopped; exit' TERM; sleep 600 & touch began; wait"]}
+          tidy: {command: [ls, $tool], cleans_up: setup}
+        """,
+    )
+    process = project.start("--matrix-jobs=2")
+    wait_until(lambda: (project.path / "began").exists() and (project.path / "building").exists())
+    process.send_signal(signal.SIGINT)
+    assert project.finish(process).outcomes == {"setup": "interrupted", "tidy": "passed"}
+
+
 @pytest.mark.parametrize("engine", [["--matrix-jobs=1"], ["-n", "1"]], ids=["slots", "xdist"])
 def test_pytest_timeout_is_the_default_and_does_not_time_the_wait(project, engine):
     project.write(
