@@ -1,6 +1,6 @@
 """The errors that users see: each is a finished message, shown without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class HarnessError(Exception):
@@ -34,3 +34,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f" (did you mean {by_lower_case[close[0]]!r}?)" if close else ""
+
+
+def some_of(names: Sequence[str], at_most: int = 5) -> str:
+    """Return "a, b and 7 more", so that a long list does not drown its message."""
+    more = f" and {len(names) - at_most} more" if len(names) > at_most else ""
+    return ", ".join(names[:at_most]) + more

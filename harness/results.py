@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 REPORT_VERSION = 1
+ORDINARY = "pytest"  # the kind of an ordinary test in the same run
 
 
 class Outcome(StrEnum):
@@ -47,7 +48,7 @@ class Result(Struct, kw_only=True):
     metrics: dict[str, Any] = {}
     notes: list[str] = []  # remarks that leave the verdict as it is
     nodeid: str = ""  # unique in a run, where names may repeat between matrix files
-    kind: str = ""  # "pytest" for an ordinary test in the same run
+    kind: str = ""
     labels: list[str] = []
     attempts: int = 0
     started: float | None = None  # seconds since the epoch

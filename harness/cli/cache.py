@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.errors import HarnessError
+from harness.errors import HarnessError, some_of
 from harness.store import upkeep
 from harness.store.cache import default_root
 from harness.store.files import describe_os_error, format_size
@@ -72,8 +72,7 @@ def _verify(root: Path) -> int:
     for item in items:
         if problems := upkeep.verify(item.entry):
             damaged += 1
-            more = f" and {len(problems) - 3} more" if len(problems) > 3 else ""
-            print(f"damaged: {_title(item)}: {', '.join(problems[:3])}{more}")
+            print(f"damaged: {_title(item)}: {some_of(problems, 3)}")
     verdict = f"{damaged} damaged, which the next run repairs" if damaged else "all intact"
     print(f"read {_total(items)}: {verdict}")
     return DAMAGE_FOUND if damaged else 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.ctest.regex import to_python
 from harness.errors import HarnessError
-from harness.matrix.documents import named_entries, read_documents
+from harness.matrix.documents import matrix_in, named_entries, read_documents
 from harness.matrix.nodes import Problems
 
 _SINGLE = {
@@ -94,7 +94,7 @@ def pytest_arguments(arguments: argparse.Namespace) -> list[str]:
 def _matrix_words(arguments: argparse.Namespace) -> list[str]:
     build: Path | None = getattr(arguments, "test_dir", None)
     is_build_here = (
-        arguments.matrix is None and not _matrix_in(Path()) and Path("CTestTestfile.cmake").is_file()
+        arguments.matrix is None and not matrix_in(Path()) and Path("CTestTestfile.cmake").is_file()
     )
     if build is None and not (is_build_here and hasattr(arguments, "test_dir")):
         path = matrix_file(arguments.matrix)
@@ -127,16 +127,12 @@ def _config_words(matrix: Path, config: str | None) -> list[str]:
 
 def matrix_file(given: Path | None) -> Path:
     path = given or Path()
-    found = _matrix_in(path) if path.is_dir() else path
+    found = matrix_in(path) if path.is_dir() else path
     if found is None:
         raise HarnessError(f"there is no matrix.yaml in {os.path.abspath(path)}; `harness init` writes one")
     if not found.is_file():
         raise HarnessError(f"{found}: no such file")
     return Path(os.path.abspath(found))
-
-
-def _matrix_in(folder: Path) -> Path | None:
-    return next((path for path in (folder / "matrix.yaml", folder / "matrix.yml") if path.is_file()), None)
 
 
 def _regex(text: str) -> str:

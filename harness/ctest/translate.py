@@ -10,7 +10,7 @@ from harness.ctest import environment, regex
 from harness.ctest.build_tree import BuildTree
 from harness.ctest.listing import ListedTest, Warn, list_tests
 from harness.ctest.settings import Settings, map_text
-from harness.errors import HarnessError
+from harness.errors import HarnessError, some_of
 from harness.matrix.names import escape
 
 NEVER_MATCHES = "(?!)"
@@ -74,8 +74,7 @@ def translate(
     for hook in tree.custom_hooks:
         warn(f"{hook} in CTestCustom.cmake is not carried over; make it a test that the others need")
     for remark, names in remarks.items():
-        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-        warn(f"{remark} ({', '.join(names[:5])}{more})")
+        warn(f"{remark} ({some_of(names)})")
     return tests
 
 

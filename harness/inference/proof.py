@@ -25,7 +25,6 @@ from harness.store.cache import Cache
 
 # What the optimizer adds to the name of a node that it rewrites.
 _REWRITTEN = re.compile(r"^fused |(/\w+Fusion/?|_nchwc|_token_\d+)+$")
-_NAMES_SHOWN = 5
 
 
 class Form(Struct, kw_only=True):
@@ -130,11 +129,6 @@ def fallback_problems(proof: Proof, keys: Int8Keys) -> list[str]:
         f"int8 is not int8: {nodes} with quantized weights ran in float; "
         f"max_float_kernels is {keys.max_float_kernels}"
     ]
-
-
-def some_names(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _open_and_read_graph(

@@ -49,6 +49,11 @@ class Entry:
     document: Document
 
 
+def matrix_in(folder: Path) -> Path | None:
+    """The matrix that a folder stands for."""
+    return next((path for path in (folder / "matrix.yaml", folder / "matrix.yml") if path.is_file()), None)
+
+
 def read_documents(path: Path, problems: Problems) -> Document:
     return _read(Path(os.path.abspath(path)), None, set(), problems)
 

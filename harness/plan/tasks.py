@@ -25,6 +25,10 @@ class Task:
     has_started: bool = False
     result: Result | None = None
 
+    def id_of(self, name: str) -> str:
+        """The id of another name in the same matrix."""
+        return self.id.removesuffix(self.test.name) + name
+
     @property
     def needs(self) -> list["Task"]:
         return [self.tied[name] for name in self.test.needs if name in self.tied]

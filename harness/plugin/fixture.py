@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness.errors import HarnessError, suggest
+from harness.matrix.documents import matrix_in
 from harness.matrix.model import Matrix
 from harness.plugin.state import activate
 
@@ -41,9 +42,8 @@ class ModelMatrix:
         if file is not None:
             return self._state.matrices.load((self._test_file.parent / file).resolve())
         for folder in self._test_file.parents:
-            for path in (folder / "matrix.yaml", folder / "matrix.yml"):
-                if path.is_file():
-                    return self._state.matrices.load(path)
+            if path := matrix_in(folder):
+                return self._state.matrices.load(path)
             if folder == self._rootpath:
                 break
         raise HarnessError(f"there is no matrix.yaml between {self._test_file.parent} and {self._rootpath}")

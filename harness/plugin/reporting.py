@@ -14,10 +14,10 @@ from harness.plugin.options import is_matrix_file
 from harness.plugin.selecting import Summary
 from harness.plugin.terminal import write_summary
 from harness.report.files import read_json, write_json
-from harness.results import Outcome, Report, Result
+from harness.report.merging import is_red
+from harness.results import ORDINARY, Outcome, Report, Result
 from harness.run.folder import add_to_history
 
-ORDINARY = "pytest"
 _STATUS = {
     Outcome.TIMEOUT: ("failed", "T", "red"),
     Outcome.CRASHED: ("failed", "C", "red"),
@@ -80,8 +80,7 @@ class Reporting:
             return
         self._report = report = self._make_report(session)
         self._write_files(report)
-        is_red = report.problems or any(result.outcome.is_red for result in report.tests)
-        if is_red and session.exitstatus == pytest.ExitCode.OK:
+        if is_red(report) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         timed = [it for it in report.tests if it.kind != ORDINARY and it.outcome in _TIMED]
         if timed:

@@ -205,6 +205,5 @@ def _unit(item: pytest.Item, cost: float) -> Unit:
     if not isinstance(item, MatrixItem):
         return Unit(item.nodeid, cost)
     task = item.task
-    file_id = task.id.removesuffix(task.test.name)
-    assets = frozenset(f"{file_id}{name}" for name in task.matrix.assets_of(task.test))
+    assets = frozenset(map(task.id_of, task.matrix.assets_of(task.test)))
     return Unit(task.id, cost, assets, tuple(earlier.id for earlier in task.tied.values()))

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import pytest
 
+from harness.errors import some_of
 from harness.plugin.selecting import Summary
 from harness.report.terminal import comparison_table
 from harness.report.text import headline
-from harness.results import Outcome, Report, Result
+from harness.results import ORDINARY, Outcome, Report, Result
 
 NAMES_SHOWN = 3
 REMARKS_SHOWN = 15
@@ -37,7 +38,7 @@ def write_summary(
 
 def _remarks(report: Report, with_skips: bool) -> Iterator[tuple[str, str]]:
     for result in report.tests:
-        if result.kind == "pytest":
+        if result.kind == ORDINARY:
             continue
         is_unstarted = result.outcome is Outcome.INTERRUPTED and not result.attempts
         if is_unstarted:
@@ -52,7 +53,7 @@ def _grouped(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
     by_text = defaultdict(list)
     for name, text in remarks:
         by_text[text].append(name)
-    return (f"{_some(names)}: {text}" for text, names in by_text.items())
+    return (f"{some_of(names, NAMES_SHOWN)}: {text}" for text, names in by_text.items())
 
 
 def _about_the_selection(summary: Summary) -> Iterator[str]:
@@ -63,8 +64,3 @@ def _about_the_selection(summary: Summary) -> Iterator[str]:
     if shard := summary.shard:
         line = f"shard {shard.index}/{shard.count} has {len(summary.selected)} of {shard.selected} tests"
         yield f"{line}: it is empty, as the other shards have all the work" if summary.shard_is_idle else line
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more

@@ -6,10 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from harness.errors import some_of
 from harness.report.text import counted
 from harness.results import Outcome, Report, Result, Shard
-
-NAMED_AT_MOST = 5
 
 Source = tuple[str, Report]  # a report, and the name of its file
 
@@ -60,7 +59,7 @@ def _plan_problems(sources: Sequence[Source]) -> list[str]:
         plans[shard.fingerprint, shard.count, shard.selected].append(file)
     if len(plans) > 1:
         described = "; ".join(
-            f"{counted(selected, 'test')} in {counted(count, 'shard')}, {fingerprint}: {_some(files)}"
+            f"{counted(selected, 'test')} in {counted(count, 'shard')}, {fingerprint}: {some_of(files)}"
             for (fingerprint, count, selected), files in plans.items()
         )
         problems.append(
@@ -78,14 +77,14 @@ def _coverage_problems(shards: list[tuple[str, Shard]], tests: list[Result]) -> 
     for file, shard in shards:
         files[shard.index].append(file)
     problems = [
-        f"overlap: shard {index}/{plan.count} is given more than once: {_some(names)}"
+        f"overlap: shard {index}/{plan.count} is given more than once: {some_of(names)}"
         for index, names in sorted(files.items())
         if len(names) > 1
     ]
     absent = [f"{index}/{plan.count}" for index in range(1, plan.count + 1) if index not in files]
     reported = len({test.nodeid or test.name for test in tests})
     if absent:
-        problems.append(f"gap: no report is given for shard {_some(absent)}")
+        problems.append(f"gap: no report is given for shard {some_of(absent)}")
     if reported < plan.selected:
         problems.append(f"missing tests: {reported} of the {plan.selected} selected have a result")
     elif reported > plan.selected:
@@ -98,10 +97,10 @@ def _repeated_tests(sources: Sequence[Source]) -> list[str]:
     for file, report in sources:
         for test in report.tests:
             files[test.nodeid or test.name].append(file)
-    repeated = [f"{test} ({_some(names)})" for test, names in files.items() if len(names) > 1]
+    repeated = [f"{test} ({some_of(names)})" for test, names in files.items() if len(names) > 1]
     if not repeated:
         return []
-    return [f"overlap: {counted(len(repeated), 'test')} with more than one result: {_some(repeated)}"]
+    return [f"overlap: {counted(len(repeated), 'test')} with more than one result: {some_of(repeated)}"]
 
 
 def _machine(reports: Iterable[Report]) -> dict[str, Any]:
@@ -112,8 +111,3 @@ def _machine(reports: Iterable[Report]) -> dict[str, Any]:
             if value not in values[fact]:
                 values[fact].append(value)
     return {fact: seen[0] if len(seen) == 1 else seen for fact, seen in values.items()}
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMED_AT_MOST} more" if len(names) > NAMED_AT_MOST else ""
-    return ", ".join(names[:NAMED_AT_MOST]) + more

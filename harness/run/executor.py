@@ -74,13 +74,11 @@ class Executor:
         while True:
             verdict, exit = self._attempt(task, ready, keep, lane.slot)
             verdict = _expecting_failure(verdict, task.xfail)
-            if (
-                lane.stop.is_set()
-                and self._goes_again(task, verdict, len(earlier) + 1)
-                and not verdict.outcome.is_red
-            ):
-                verdict = Verdict(Outcome.INTERRUPTED, "interrupted before its last repetition")
-            if lane.stop.is_set() or not self._goes_again(task, verdict, len(earlier) + 1):
+            if not self._goes_again(task, verdict, len(earlier) + 1):
+                break
+            if lane.stop.is_set():
+                if not verdict.outcome.is_red:
+                    verdict = Verdict(Outcome.INTERRUPTED, "interrupted before its last repetition")
                 break
             earlier.append(verdict)
             self._folder.set_aside(task.id, len(earlier))
@@ -152,8 +150,7 @@ class Executor:
 
     def _out(self, task: Task, name: str) -> str:
         """Made on demand: most commands never ask for it."""
-        file_id = task.id.removesuffix(task.test.name)
-        out = self._folder.out(f"{file_id}{name}" if name else task.id)
+        out = self._folder.out(task.id_of(name) if name else task.id)
         os.makedirs(out, exist_ok=True)
         return out
 

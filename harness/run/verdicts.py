@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from harness.errors import SetupError
+from harness.errors import SetupError, some_of
 from harness.kinds import journal
 from harness.kinds.protocol import Call
 from harness.matrix.keys.command import ProcessKeys, ScriptKeys
@@ -67,9 +67,7 @@ def judge_call(job: Job, exit: Exit) -> Verdict:
 
 
 def describe_leftovers(leftovers: list[str]) -> str:
-    names = ", ".join(leftovers[:MAX_LEFTOVERS_NAMED])
-    if len(leftovers) > MAX_LEFTOVERS_NAMED:
-        names += f" and {len(leftovers) - MAX_LEFTOVERS_NAMED} more"
+    names = some_of(leftovers, MAX_LEFTOVERS_NAMED)
     return f"killed {len(leftovers)} leftover process{'es' if len(leftovers) > 1 else ''}: {names}"
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from harness.errors import some_of
 from harness.inference.comparison.gates import below_floor, spare_samples
 from harness.inference.comparison.metrics import Comparison
 from harness.inference.kernels import Kernels
-from harness.inference.proof import some_names
 from harness.matrix.keys.comparison import Target
 
 _SAMPLES_SHOWN = 3
@@ -36,9 +36,9 @@ def blames_data(comparison: Comparison) -> bool:
 
 def float_nodes(kernels: Kernels | None) -> Iterator[str]:
     if kernels and kernels.unquantized:
-        yield f"left in float: {some_names(kernels.unquantized)}"
+        yield f"left in float: {some_of(kernels.unquantized)}"
     if kernels and kernels.fallbacks:
-        yield f"quantized, yet run in float: {some_names(kernels.fallbacks)}"
+        yield f"quantized, yet run in float: {some_of(kernels.fallbacks)}"
 
 
 def flips(comparison: Comparison) -> Iterator[str]:

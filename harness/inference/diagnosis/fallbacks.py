@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.errors import some_of
 from harness.inference.constants import Constants
 from harness.inference.datasets.inputs import Array
 from harness.inference.models import load_model
-from harness.inference.proof import some_names
 from harness.inference.proto import ModelProto, NodeProto, node_label
 
 _NODES_EXAMINED = 20
@@ -25,7 +25,7 @@ def fallback_causes(file: Path, fallbacks: list[str]) -> Iterator[str]:
         if node_label(node) in fallbacks[:_NODES_EXAMINED] and (cause := examiner.cause(node)):
             by_cause.setdefault(cause, []).append(node_label(node))
     for cause, names in by_cause.items():
-        yield f"likely cause for {some_names(names)}: {cause}"
+        yield f"likely cause for {some_of(names)}: {cause}"
 
 
 class _Examiner:
