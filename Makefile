@@ -1,15 +1,22 @@
 PYTHON ?= python3
+PYTEST := pytest
 VENV := .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: matrix test examples lint bench
+.PHONY: matrix test coverage examples lint bench
 
 matrix: $(VENV)/has-run
 	$(BIN)/pytest matrix.yaml $(ARGS)
 
 test: $(VENV)/has-dev
-	PATH="$(abspath $(BIN)):$$PATH" pytest -n 2 $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" $(PYTEST) -n 2 $(ARGS)
+
+coverage: $(VENV)/has-dev
+	rm -rf build/coverage
+	$(MAKE) test PYTEST='coverage run -m pytest'
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 examples: $(VENV)/has-dev
 	$(BIN)/pytest examples/layers examples/squash $(ARGS)

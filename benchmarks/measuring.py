@@ -16,10 +16,10 @@ from pathlib import Path
 import platformdirs
 import psutil
 
-from harness import machine
+from pytest_model_matrix import machine
 
 HERE = Path(__file__).resolve().parent
-HARNESS = (sys.executable, "-m", "harness")
+HARNESS = (sys.executable, "-m", "pytest_model_matrix")
 PYTEST = (sys.executable, "-m", "pytest", "-q")
 
 Command = Sequence[str | Path]

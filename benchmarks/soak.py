@@ -1,6 +1,6 @@
 """Kill runs at random moments; check that nothing is left, nothing damaged is used and no verdict is wrong.
 
-docs/processes.md describes the method. Linux only.
+docs/internals/soak.md describes the method. Linux only.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 from soak_project import EXPECTED, make_archive, slow_handler, write_matrix
 
-from harness.store.files import remove
+from pytest_model_matrix.store.files import remove
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Lane:
         options = ["--matrix-jobs=2", f"--matrix-cache={self.cache}", f"--matrix-json={self.report}"]
         with self.output.open("w") as output:
             return psutil.Popen(
-                [sys.executable, "-m", "pytest", "-p", "harness.plugin", "matrix.yaml", *options],
+                [sys.executable, "-m", "pytest", "-p", "pytest_model_matrix.plugin", "matrix.yaml", *options],
                 cwd=self.folder,
                 env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
                 stdin=subprocess.DEVNULL,

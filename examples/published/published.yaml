@@ -1,4 +1,4 @@
-# Published models, for nightly runs. See docs/published-models.md.
+# Published models, for nightly runs. See docs/guide/published-models.md.
 version: 1
 
 options:

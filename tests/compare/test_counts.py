@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import models
 
-from harness.inference.comparison.statistics import paired_interval, samples_needed
-from harness.inference.simulation import open_simulated
+from pytest_model_matrix.kinds.comparison.metrics import paired_interval, samples_needed
+from pytest_model_matrix.models.constants import open_simulated
 
 
 @pytest.fixture(scope="module")

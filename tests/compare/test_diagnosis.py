@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from support import models
 
-from harness.inference.diagnosis import layers, run_experiments
+from pytest_model_matrix.kinds.comparison.diagnosis import noise as layers
+from pytest_model_matrix.kinds.comparison.diagnosis import run_experiments
 
 
 def noisiest(judged):

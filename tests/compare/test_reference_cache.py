@@ -7,10 +7,10 @@ import pytest
 from support import models
 from support.comparisons import Bench
 
-from harness import machine
-from harness.errors import SetupError
-from harness.store.entry import Entry
-from harness.store.locks import try_lock
+from pytest_model_matrix import machine
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.entry import Entry
+from pytest_model_matrix.store.locks import try_lock
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_another_runtime_or_cpu_shares_nothing(bench, monkeypatch):
 
     overwrite(binary, lambda file: file.write_text("new build"))
     assert cached(bench.compare(**keys)) == set()
-    monkeypatch.setattr("harness.inference.models.CPU_FEATURES", ["another_feature"])
+    monkeypatch.setattr("pytest_model_matrix.models.onnx_files.CPU_FEATURES", ["another_feature"])
     assert cached(bench.compare(**keys)) == set()
     assert len(list((bench.cache / "kernels").glob("*/data"))) == 3
 

@@ -6,12 +6,12 @@ import onnxruntime
 import pytest
 from support import models
 
-from harness.errors import Failure, SetupError
-from harness.inference.models import load_model
-from harness.inference.sessions import open_session
-from harness.machine import usable_cores
-from harness.matrix.fields import KeyProblem
-from harness.matrix.keys.runtime import RuntimeKeys
+from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.keys import KeyProblem
+from pytest_model_matrix.machine import usable_cores
+from pytest_model_matrix.models.keys import RuntimeKeys
+from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.sessions import open_session
 
 
 def test_a_provider_that_is_not_installed_fails(bench, deep):
@@ -80,13 +80,16 @@ def test_a_file_that_is_no_model_is_explained(tmp_path, contents, said):
 def test_comparing_and_saving_never_import_onnx(bench, deep):
     script = """if True:
         import sys, pathlib, msgspec
-        from harness.kinds import comparison, context, save
-        from harness.store.cache import Cache
+        from pytest_model_matrix.kinds.comparison.run import run as run_comparison
+        from pytest_model_matrix.kinds import comparison, save
+        from pytest_model_matrix.child import context
+        from pytest_model_matrix.kinds.save.run import run as run_save
+        from pytest_model_matrix.store.cache import Cache
         fp32, qdq, data, out, cache = sys.argv[1:]
         it = context.Context(name="", root=None, out=pathlib.Path(out), cache=Cache(pathlib.Path(cache)))
         keys = {"quant_model": qdq, "dataset": {"format": "npz", "path": data}, "ops_to_quantize": ["conv2d"]}
-        comparison.run(msgspec.convert({**keys, "fp32_model": fp32}, comparison.Quant2Keys), it)
-        save.run(msgspec.convert(keys, save.SaveKeys), it)
+        run_comparison(msgspec.convert({**keys, "fp32_model": fp32}, comparison.Quant2Keys), it)
+        run_save(msgspec.convert(keys, save.SaveKeys), it)
         assert "onnx" not in sys.modules
     """
     arguments = [deep.fp32, deep.qdq, deep.dataset, bench.folder, bench.cache]

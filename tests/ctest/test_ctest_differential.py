@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.cmake import INSTALLED, CMake, imported, in_ctest_words, needs_cmake
 
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.matrix.loader import load_matrix
 
 pytestmark = needs_cmake
 

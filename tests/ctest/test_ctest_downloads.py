@@ -9,7 +9,7 @@ import pytest
 from support.cmake import INSTALLED, CMake, imported, needs_cmake, write_project
 from support.server import Server
 
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.matrix.loader import load_matrix
 
 pytestmark = needs_cmake
 

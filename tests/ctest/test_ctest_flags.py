@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from support.cmake import CMake, imported, in_ctest_words, needs_cmake, write_project
 
-from harness.cli import main
+from pytest_model_matrix.cli import main
 
 pytestmark = needs_cmake
 

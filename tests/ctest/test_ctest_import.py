@@ -6,10 +6,10 @@ import shutil
 import pytest
 from support.cmake import INSTALLED, CMake, imported, needs_cmake, running, write_project
 
-from harness.cli import main
-from harness.ctest.checking import differences
-from harness.ctest.variants import read_variants
-from harness.matrix.names import as_written, bind
+from pytest_model_matrix.cli import main
+from pytest_model_matrix.ctest.round_trip import differences
+from pytest_model_matrix.ctest.variants import read_variants
+from pytest_model_matrix.matrix.names import as_written, bind
 
 pytestmark = needs_cmake
 

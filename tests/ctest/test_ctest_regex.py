@@ -6,7 +6,7 @@ import re
 import pytest
 from support.cmake import CMake, needs_cmake
 
-from harness.ctest.regex import to_python
+from pytest_model_matrix.ctest.regex import to_python
 
 PIECES = [
     *"aab1-.*+?|()^$[]{}\\&\n",

@@ -6,7 +6,7 @@ import pytest
 from support.cmake import running
 from support.project import REPOSITORY
 
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.matrix.loader import load_matrix
 
 EXAMPLE = REPOSITORY / "examples" / "paddle-slim" / "matrix.yaml"
 SCRIPTS = """

@@ -10,9 +10,15 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.datasets import VOCABULARY, idx_bytes, image_bin_bytes, model_input, write, write_vocabulary
 
-from harness.errors import HarnessError
-from harness.inference.datasets import batches, open_dataset
-from harness.matrix.keys.datasets import Idx, ImageBin, Images, Npz, TensorLines, Text
+from pytest_model_matrix.datasets import open_dataset
+from pytest_model_matrix.datasets.idx import Idx
+from pytest_model_matrix.datasets.image_bin import ImageBin
+from pytest_model_matrix.datasets.images import Images
+from pytest_model_matrix.datasets.npz import Npz
+from pytest_model_matrix.datasets.samples import batches
+from pytest_model_matrix.datasets.tensor_lines import TensorLines
+from pytest_model_matrix.datasets.text import Text
+from pytest_model_matrix.errors import HarnessError
 
 EXAMPLES = int(os.environ.get("HARNESS_TEST_EXAMPLES", "40"))
 PIXELS = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)

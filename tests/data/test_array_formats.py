@@ -8,11 +8,15 @@ import psutil
 import pytest
 from support.datasets import idx_bytes, image_bin_bytes, model_input, read_all, write
 
-from harness.errors import Failure, SetupError
-from harness.inference.datasets import batches, dataset_digest, one_class_note, open_dataset
-from harness.matrix.fields import KeyProblem
-from harness.matrix.keys.datasets import Idx, ImageBin, Npz, TensorLines
-from harness.store.cache import Cache
+from pytest_model_matrix.datasets import dataset_digest, open_dataset
+from pytest_model_matrix.datasets.idx import Idx
+from pytest_model_matrix.datasets.image_bin import ImageBin
+from pytest_model_matrix.datasets.npz import Npz
+from pytest_model_matrix.datasets.samples import batches, one_class_note
+from pytest_model_matrix.datasets.tensor_lines import TensorLines
+from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.keys import KeyProblem
+from pytest_model_matrix.store.cache import Cache
 
 PIXELS = np.arange(5 * 3 * 2 * 4, dtype=np.uint8).reshape(5, 3, 2, 4)
 LABELS = [0, 1, 2, 1, 0]

@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 from support.datasets import model_input, read_all, write
 
-from harness.errors import Failure
-from harness.inference.datasets import open_dataset
-from harness.matrix.keys.datasets import Images
+from pytest_model_matrix.datasets import open_dataset
+from pytest_model_matrix.datasets.images import Images
+from pytest_model_matrix.errors import Failure
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.stack([GREY] * 3, axis=-1)

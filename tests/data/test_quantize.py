@@ -12,16 +12,16 @@ import pytest
 from onnx import numpy_helper
 from support import models
 
-from harness.errors import Failure, SetupError
-from harness.inference.kernels import INTEGER_PRODUCTS, count_kernels
-from harness.inference.quantize.histograms import Histogram
-from harness.inference.sessions import open_session
-from harness.kinds import derive
-from harness.kinds.context import Context
-from harness.matrix.fields import KeyProblem
-from harness.matrix.keys.datasets import Npz
-from harness.matrix.keys.models import DerivedModel, Quantize
-from harness.store.cache import Cache
+from pytest_model_matrix.child.context import Context
+from pytest_model_matrix.datasets.npz import Npz
+from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.keys import KeyProblem
+from pytest_model_matrix.models.kernels import INTEGER_PRODUCTS, count_kernels
+from pytest_model_matrix.models.quantize import DerivedModel, Quantize
+from pytest_model_matrix.models.quantize.calibration import Histogram
+from pytest_model_matrix.models.quantize.run import run
+from pytest_model_matrix.models.sessions import open_session
+from pytest_model_matrix.store.cache import Cache
 
 IMAGES, LABELS = models.noisy_images(60)
 RANDOM = np.random.default_rng(0)
@@ -42,7 +42,7 @@ class Bench:
         if keys.get("method", "static") == "static":
             keys["calibration"] = Npz(path=str(data or self.data))
         context = Context(name="int8", root=self.folder, out=self.folder, cache=self.cache)
-        derive.run(DerivedModel(quantize=Quantize(model=str(model or self.deep), **keys)), context)
+        run(DerivedModel(quantize=Quantize(model=str(model or self.deep), **keys)), context)
         self.notes = context.notes
         return context.metrics["path"]
 
@@ -286,12 +286,14 @@ def test_a_cached_model_is_found_without_importing_onnx(bench):
     keys = Quantize(model=str(bench.deep), calibration=Npz(path=str(bench.data)))
     script = """if True:
         import pathlib, sys, msgspec
-        from harness.kinds import context, derive
-        from harness.store.cache import Cache
+        from pytest_model_matrix.child import context
+        from pytest_model_matrix.models.quantize import DerivedModel
+        from pytest_model_matrix.models.quantize.run import run
+        from pytest_model_matrix.store.cache import Cache
         cache = Cache(pathlib.Path(sys.argv[1]))
         cache.code_digest = lambda: sys.argv[3]
         context = context.Context(name="int8", root=cache.root, out=cache.root, cache=cache)
-        derive.run(msgspec.json.decode(sys.argv[2], type=derive.DerivedModel), context)
+        run(msgspec.json.decode(sys.argv[2], type=DerivedModel), context)
         print(context.metrics["path"], {"onnx", "onnxruntime"} & set(sys.modules))
     """
     arguments = [

@@ -6,9 +6,10 @@ import pytest
 from support.datasets import VOCABULARY, model_input, read_all, write, write_vocabulary
 from tokenizers import Padding, Tokenizer, Truncation, models, pre_tokenizers
 
-from harness.errors import Failure
-from harness.inference.datasets import batches, open_dataset
-from harness.matrix.keys.datasets import Text
+from pytest_model_matrix.datasets import open_dataset
+from pytest_model_matrix.datasets.samples import batches
+from pytest_model_matrix.datasets.text import Text
+from pytest_model_matrix.errors import Failure
 
 IDS = model_input("input_ids", "int64", None, None)
 
@@ -138,9 +139,10 @@ def test_a_missing_extra_is_named(tmp_path):
     script = """if True:
         import sys
         sys.modules["PIL"] = sys.modules["tokenizers"] = None
-        from harness.errors import SetupError
-        from harness.inference.datasets import open_dataset
-        from harness.matrix.keys.datasets import Images, Text
+        from pytest_model_matrix.errors import SetupError
+        from pytest_model_matrix.datasets import open_dataset
+        from pytest_model_matrix.datasets.images import Images
+        from pytest_model_matrix.datasets.text import Text
         for keys in Images(path="."), Text(path=".", tokenizer="."):
             try:
                 open_dataset(keys)

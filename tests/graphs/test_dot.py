@@ -7,10 +7,10 @@ import onnx
 import pytest
 from support.verdicts import assert_verdict, errs, fails, passes, run_cases
 
-from harness.inference.graphs.source import parse_graph
-from harness.kinds import dot
-from harness.kinds.context import Context
-from harness.matrix.keys.dot import DotKeys
+from pytest_model_matrix.child.context import Context
+from pytest_model_matrix.graphs.model_file import parse_graph
+from pytest_model_matrix.kinds.dot import DotKeys
+from pytest_model_matrix.kinds.dot.run import run
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 
@@ -103,6 +103,6 @@ def test_a_pdf_is_written(results):
 def test_without_graphviz_there_is_a_dot_file_and_a_remark(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     context = Context(name="dot", root=tmp_path, out=tmp_path, cache=None)
-    dot.run(DotKeys(graph=GRAPHS["branch"]), context)
+    run(DotKeys(graph=GRAPHS["branch"]), context)
     assert (tmp_path / "graph.dot").read_text().startswith("digraph")
     assert "Graphviz is not installed" in context.notes[0]

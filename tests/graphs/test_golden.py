@@ -4,7 +4,7 @@ import pytest
 from onnx import numpy_helper
 from support.verdicts import assert_verdict, errs, fails, passes, run_cases, write_cases
 
-from harness.inference.graphs.source import parse_graph
+from pytest_model_matrix.graphs.model_file import parse_graph
 
 GRAPHS = {
     "double": "g (float[N,3] x) => (float[N,3] y) { y = Add(x, x) }",

@@ -1,7 +1,7 @@
 import pytest
 
-from harness.errors import MatrixError
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.errors import MatrixError
+from pytest_model_matrix.matrix.loader import load_matrix
 
 GOLDEN = "kind: golden, model: m.onnx"
 PARITY = "kind: parity, model: m.onnx"

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from support.verdicts import assert_verdict, errs, fails, passes, run_cases
 
-from harness.errors import Failure
-from harness.inference.graphs.agreement import Agreement
-from harness.inference.graphs.backends import open_backend
-from harness.inference.graphs.feeds import random_feeds
-from harness.inference.graphs.source import open_source
-from harness.matrix.keys.parity import ParityKeys
-from harness.matrix.keys.runtime import RuntimeKeys
+from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.graphs.agreement import Agreement
+from pytest_model_matrix.graphs.backends import open_backend
+from pytest_model_matrix.graphs.feeds import random_feeds
+from pytest_model_matrix.graphs.model_file import open_source
+from pytest_model_matrix.kinds.parity import ParityKeys
+from pytest_model_matrix.models.keys import RuntimeKeys
 
 GRAPHS = {
     "product": "g (float[N,64] a, float[64,5] b) => (float[N,5] y) { y = MatMul(a, b) }",

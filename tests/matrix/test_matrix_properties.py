@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support.project import REPOSITORY
 from support.reading import load
 
-from harness.errors import MatrixError
-from harness.matrix import names
+from pytest_model_matrix.errors import MatrixError
+from pytest_model_matrix.matrix import names
 
 quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)
 SHOWCASE = (REPOSITORY / "matrix.yaml").read_bytes().replace(b"include:", b"#").replace(b"providers", b"[]")
@@ -141,8 +141,8 @@ UNDER_A_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-from harness.errors import MatrixError
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.errors import MatrixError
+from pytest_model_matrix.matrix.loader import load_matrix
 for path in sys.argv[1:]:
     try:
         load_matrix(path)

@@ -4,7 +4,7 @@ import sys
 import pytest
 from support.reading import load, problems
 
-from harness.matrix import names
+from pytest_model_matrix.matrix import names
 
 HASH = "ab12" * 16
 

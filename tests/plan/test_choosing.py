@@ -1,7 +1,7 @@
 import pytest
 
-from harness.machine import cpu_quotas
-from harness.plan.selection import positions, wanted_markers
+from pytest_model_matrix.machine import cpu_quotas
+from pytest_model_matrix.plan.filters import positions, wanted_markers
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.plan.shards import Unit, fingerprint, split, tied_groups
+from pytest_model_matrix.plan.shards import Unit, fingerprint, split, tied_groups
 
 
 def loads(units, count):
@@ -109,7 +109,9 @@ def test_ten_thousand_tests_are_balanced_over_many_shards():
 
 def test_the_division_does_not_depend_on_the_hash_seed():
     program = """if True:
-        from harness.plan.shards import Unit, fingerprint, split
+        from pytest_model_matrix.plan.shards import Unit
+        from pytest_model_matrix.plan.shards import fingerprint
+        from pytest_model_matrix.plan.shards import split
         names = {f"t{index}": index for index in range(50)}
         units = {Unit(n, 0.1 * (i % 7), frozenset({f"a{i % 5}", f"b{i % 3}"})) for n, i in names.items()}
         print(fingerprint(split(units, 4), 4))

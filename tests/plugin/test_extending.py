@@ -5,11 +5,11 @@ import pytest
 CONFTEST = """
     import os, time
     from typing import Annotated
-    import harness
+    import pytest_model_matrix as pmm
 
-    class SizeKeys(harness.Keys, frozen=True, kw_only=True):
-        model: harness.ModelPath
-        max_bytes: Annotated[int, harness.doc("The most that it may weigh.", ge=1)]
+    class SizeKeys(pmm.Keys, frozen=True, kw_only=True):
+        model: pmm.ModelPath
+        max_bytes: Annotated[int, pmm.doc("The most that it may weigh.", ge=1)]
         hang: bool = False
 
     def check_size(keys, context):
@@ -17,10 +17,10 @@ CONFTEST = """
         time.sleep(600 if keys.hang else 0)
         context.metrics.update(bytes=os.path.getsize(keys.model), pid=os.getpid())
         if context.metrics["bytes"] > keys.max_bytes:
-            raise harness.Failure(f"over {keys.max_bytes} bytes")
+            raise pmm.Failure(f"over {keys.max_bytes} bytes")
 
     def pytest_matrix_kinds():
-        return [harness.Kind("size", SizeKeys, check_size)]
+        return [pmm.Kind("size", SizeKeys, check_size)]
 """
 
 

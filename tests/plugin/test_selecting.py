@@ -117,7 +117,7 @@ def test_a_broken_matrix_shows_its_mistakes_without_a_traceback(project):
     project.write("matrix.yaml", "tests:\n  a: {command: x, timout: 1}")
     run = project.pytest()
     assert "matrix.yaml:2:19: tests.a: unknown key 'timout'" in run.out
-    assert "harness/" not in run.out
+    assert "pytest_model_matrix/" not in run.out
     assert run.code != 0
     assert run.report["problems"]
 

@@ -12,7 +12,7 @@ def path(request):
 
 @pytest.fixture(scope="module")
 def bench(path, tmp_path_factory):
-    """One slot for a whole file, so each test also shows that it survived the ones before."""
+    """One supervisor for a whole file, so each test also shows that it survived the ones before."""
     with Bench(tmp_path_factory.mktemp("bench")) as bench:
         yield bench
 

@@ -1,8 +1,7 @@
 import pytest
 
-from harness.matrix.keys.command import CommandKeys, ScriptKeys
-from harness.run.logs import excerpt
-from harness.run.verdicts import missing_files
+from pytest_model_matrix.kinds.command import CommandKeys, ScriptKeys, missing_files
+from pytest_model_matrix.run.folder import excerpt
 
 SEGFAULT = "echo SKIP ok; kill -SEGV $$"
 

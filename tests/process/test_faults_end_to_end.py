@@ -14,7 +14,7 @@ from support.processes import STUBBORN_TREE, living, read_pids, wait_until
 CONFTEST = """
 from unruly_kinds import Steps, act
 
-from harness.matrix.kind import Kind
+from pytest_model_matrix.kinds import Kind
 
 def pytest_matrix_kinds():
     return [Kind("unruly", Steps, act, preload=("numpy", "onnxruntime"))]
@@ -45,7 +45,7 @@ STUCK = """
 version: 1
 tests:
   onnx_loop: {kind: unruly, steps: [loop_in_onnxruntime], timeout: 0.5}
-  holds_the_gil: {script: stuck.py, timeout: 0.5}
+  holds_the_gil: {script: stuck.py, timeout: 2}
   fine: {kind: unruly}
 """
 
@@ -78,7 +78,7 @@ def pytest_unconfigure():
 def write_stuck_project(project, more_tests=""):
     from google.protobuf import text_format
 
-    from harness.inference.proto import ModelProto
+    from pytest_model_matrix.models.proto import ModelProto
 
     text = ENDLESS_MODEL
     for name, number in {"BOOL": 9, "FLOAT": 1}.items():

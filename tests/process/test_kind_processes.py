@@ -138,7 +138,7 @@ def test_warming_imports_ahead_and_outside_the_tests_limit(tmp_path, monkeypatch
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.delenv("HARNESS_PORTABLE", raising=False)
     with Bench(tmp_path) as bench:
-        bench.slot.warm(["slow"])
+        bench.supervisor.warm(["slow"])
         [imported] = wait_until(lambda: list(tmp_path.glob("slow.py.*")))
         parent = bench.kind("describe", preload=("slow",), timeout=0.4).verdict.metrics["parent"]
     assert imported.suffix == f".{parent}"

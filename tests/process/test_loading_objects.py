@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from harness.errors import SetupError
-from harness.kinds.loading import load_object
+from pytest_model_matrix.child.call import load_object
+from pytest_model_matrix.errors import SetupError
 
 
 @pytest.fixture(autouse=True)

@@ -103,7 +103,7 @@ def test_a_server_is_kept_with_its_output_until_the_slot_closes(path, tmp_path):
         assert ran.verdict.notes == []
         (ran.folder / "ask").touch()
         wait_until(lambda: ran.log == "answer\n" and psutil.Process(pid).name() == "sleep")
-        assert bench.slot.close() == [f"sleep (pid {pid})"]
+        assert bench.supervisor.close() == [f"sleep (pid {pid})"]
     assert living([pid]) == []
 
 
@@ -114,14 +114,14 @@ def test_an_interrupt_gives_the_test_time_to_clean_up_and_is_never_a_pass(bench)
         running = pool.submit(bench.shell, text, folder=folder, keep_leftovers=True)
         [pid] = read_pids(folder / "pids")
         wait_until(lambda: psutil.Process(pid).name() == "sleep")
-        bench.slot.interrupt()
+        bench.supervisor.interrupt()
     assert running.result().headline == ("interrupted", "interrupted")
     assert running.result().log == "tidied\n"
     assert living([pid]) == []
 
 
 def test_an_interrupt_just_before_a_job_stops_that_job_only(bench):
-    bench.slot.interrupt()
+    bench.supervisor.interrupt()
     assert bench.command(["sleep", "600"]).verdict.outcome == "interrupted"
     assert bench.command(["true"]).verdict.outcome == "passed"
 
@@ -160,15 +160,15 @@ def test_a_supervisor_killed_between_tests_costs_none(bench):
 
 RUNNER_THAT_FORKS = """
 import os, sys
-from harness.run.jobs import Job
-from harness.run.slot import Slot
+from pytest_model_matrix.run.jobs import Job
+from pytest_model_matrix.run.jobs import Supervisor
 
-slot = Slot()
-slot.run(Job(work=["true"], cwd=".", log="log", timeout=0))
+supervisor = Supervisor()
+supervisor.run(Job(work=["true"], cwd=".", log="log", timeout=0))
 if os.fork() == 0:
     sys.stdin.read()
     os._exit(0)
-slot.run(Job(work=["sh", "-c", sys.argv[1]], cwd=".", log="log", timeout=0))
+supervisor.run(Job(work=["sh", "-c", sys.argv[1]], cwd=".", log="log", timeout=0))
 """
 
 

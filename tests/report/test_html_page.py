@@ -8,17 +8,17 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.reports import HOSTILE, comparison, result
 
-from harness.report.html import write_html
-from harness.results import Report
+from pytest_model_matrix.report.html import write_html
+from pytest_model_matrix.results import Report
 
 RUN = Report(
     tests=[
         result("waiting", "blocked", reason="needs lossy"),
-        comparison("fine", labels=["int8"], started=100, seconds=3, slot="1"),
+        comparison("fine", labels=["int8"], started=100, seconds=3, lane="1"),
         comparison(
             "lossy", "failed", int8=870, reason="lost", labels=["int8", "night ly"], started=101, seconds=1
         ),
-        result("plain", labels=["night ly"], started=103, seconds=1, slot="1", metrics={"worst": 0.25}),
+        result("plain", labels=["night ly"], started=103, seconds=1, lane="1", metrics={"worst": 0.25}),
     ]
 )
 
@@ -119,7 +119,7 @@ def test_a_long_run_is_paged_and_any_test_can_be_reached(show):
 def test_users_text_stays_text(show):
     text = f"</title></svg></pre>{HOSTILE}"
     fields = {"reason": f"{text}\n{text}", "labels": [text], "notes": [text], "output": f"{text}\x00\udc80"}
-    test = comparison(text, "failed", slot=text, log=text, started=1, seconds=1, **fields)
+    test = comparison(text, "failed", lane=text, log=text, started=1, seconds=1, **fields)
     test.metrics[text] = text
     report = Report(tests=[test], machine={text: text}, problems=[text], withheld=[text])
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from support.reports import comparison, result
 
-from harness.cli import main
-from harness.report.files import read_durations, read_json, write_json
-from harness.results import Report, Shard
+from pytest_model_matrix.cli import main
+from pytest_model_matrix.report.storage import read_durations, read_json, write_json
+from pytest_model_matrix.results import Report, Shard
 
 
 def shard(index, *tests, count=2, fingerprint="plan", selected=2, **fields):
@@ -29,7 +29,7 @@ def merge(tmp_path, monkeypatch, capsys):
 
 
 def test_whole_shards_give_one_green_report_in_every_format(merge):
-    first = comparison("a", seconds=3, slot="1")
+    first = comparison("a", seconds=3, lane="1")
     code, out = merge(
         shard(3, count=3, withheld=["night"]),
         shard(2, result("b", "skipped"), count=3, machine={"cpu": "B", "cores": 2}, withheld=["night"]),
@@ -41,7 +41,7 @@ def test_whole_shards_give_one_green_report_in_every_format(merge):
     assert "90.30%" in out
     assert out.endswith("PASSED: 1 passed, 1 skipped in 3 reports\n")
     merged = read_json(Path("out/all.json"))
-    assert [(test.name, test.slot) for test in merged.tests] == [("a", "shard 1: 1"), ("b", "shard 2")]
+    assert [(test.name, test.lane) for test in merged.tests] == [("a", "shard 1: 1"), ("b", "shard 2")]
     assert (merged.shard, merged.withheld, merged.machine) == (
         None,
         ["night"],

@@ -5,9 +5,9 @@ import re
 import pytest
 from support.reports import comparison, result
 
-from harness.errors import HarnessError
-from harness.report.files import read_durations, read_json, write_json
-from harness.results import Report, Shard
+from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.report.storage import read_durations, read_json, write_json
+from pytest_model_matrix.results import Report, Shard
 
 
 def test_a_report_is_read_back_as_it_was_written_in_a_new_folder(tmp_path):

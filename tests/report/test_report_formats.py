@@ -4,11 +4,11 @@ import pytest
 from markdown_it import MarkdownIt
 from support.reports import HOSTILE, comparison, result
 
-from harness.report.baseline import changes_since
-from harness.report.junit import properties, write_junit
-from harness.report.markdown import write_markdown
-from harness.report.terminal import comparison_table
-from harness.results import Outcome, Report, Shard
+from pytest_model_matrix.report.baseline import changes_since
+from pytest_model_matrix.report.comparisons import comparison_table
+from pytest_model_matrix.report.junit import properties, write_junit
+from pytest_model_matrix.report.markdown import write_markdown
+from pytest_model_matrix.results import Outcome, Report, Shard
 
 
 def test_the_table_has_a_row_for_each_reference_and_marks_cached_timings():

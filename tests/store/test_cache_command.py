@@ -7,7 +7,7 @@ from support.archives import contents, noise, sha256, tar
 from support.server import Reply, wait_until
 from support.store import overwrite
 
-from harness.cli import main
+from pytest_model_matrix.cli import main
 
 DAY = 86400
 

@@ -7,8 +7,8 @@ from support.archives import contents, noise, sha256, tar
 from support.server import Reply, wait_until
 from support.store import Store, overwrite
 
-from harness.errors import SetupError
-from harness.store.cache import Cache, default_root
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.cache import Cache, default_root
 
 FILES = {"first.bin": noise(3_000_000), "sub/second.bin": noise(1_000_000, 1)}
 ARCHIVE = tar(*FILES.items())

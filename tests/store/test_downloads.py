@@ -12,7 +12,7 @@ import pytest
 from support.archives import contents, noise, sha256, tar
 from support.server import Reply, Server, wait_until
 
-from harness.errors import SetupError
+from pytest_model_matrix.errors import SetupError
 
 FILES = {"model/weights.bin": noise(300_000), "labels.txt": b"cat\ndog\n"}
 ARCHIVE = tar(*FILES.items())

@@ -6,8 +6,8 @@ import pytest
 from support.archives import contents, sha256, tar
 from support.store import overwrite
 
-from harness.matrix.keys.assets import Asset
-from harness.store.assets import OUT_PLACEHOLDER as OUT
+from pytest_model_matrix.store.assets import OUT_PLACEHOLDER as OUT
+from pytest_model_matrix.store.keys import Asset
 
 SUM = "a" * 64
 DOWNLOAD = {"url": ["https://example.org/a"]}

@@ -6,7 +6,7 @@ import pytest
 from support.archives import sha256
 from support.server import Reply
 
-from harness.cli import main
+from pytest_model_matrix.cli import main
 
 SUM = sha256(b"model")
 

@@ -4,7 +4,7 @@ import threading
 
 from support.archives import sha256
 
-from harness.store.progress import Progress
+from pytest_model_matrix.store.progress import Progress
 
 
 def test_a_log_gets_two_plain_lines_for_a_download(store, server):
@@ -28,7 +28,7 @@ def test_a_terminal_gets_a_bar_in_which_names_stay_text(monkeypatch):
     watcher.start()
     with open(terminal, "w", encoding="utf-8") as stream:
         progress = Progress(stream)
-        with progress.task("fetching", "[/bold]x") as task:
+        with progress.activity("fetching", "[/bold]x") as task:
             task.update(1000, 4000)
             task.note("trying again")
         progress.close()

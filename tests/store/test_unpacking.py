@@ -10,7 +10,7 @@ import pytest
 import zstandard
 from support.archives import COMPRESSORS, contents, member, noise, sha256, tar, zipped
 
-from harness.errors import SetupError
+from pytest_model_matrix.errors import SetupError
 
 FILES = {"a/b/wéights.bin": noise(1000) * 1500, "empty": b"", "x" * 120: b"long name"}
 CAPS = """

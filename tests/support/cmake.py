@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli import main
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.cli import main
+from pytest_model_matrix.matrix.loader import load_matrix
 
 _PREAMBLE = "cmake_minimum_required(VERSION 3.24)\nproject(sample NONE)\nenable_testing()\n"
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from harness.errors import Failure
-from harness.kinds import comparison, save
-from harness.kinds.context import Context
-from harness.matrix.keys.comparison import Quant2Keys, QuantKeys
-from harness.matrix.keys.save import SaveKeys
-from harness.store.cache import Cache
+from pytest_model_matrix.child.context import Context
+from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.kinds.comparison import Quant2Keys, QuantKeys
+from pytest_model_matrix.kinds.comparison.run import run as run_comparison
+from pytest_model_matrix.kinds.save import SaveKeys
+from pytest_model_matrix.kinds.save.run import run as run_save
+from pytest_model_matrix.store.cache import Cache
 from support import models
 
 
@@ -42,10 +43,10 @@ class Bench:
         return self.folder / name
 
     def compare(self, **keys):
-        return self._judge(comparison.run, Quant2Keys if "fp32_model" in keys else QuantKeys, keys)
+        return self._judge(run_comparison, Quant2Keys if "fp32_model" in keys else QuantKeys, keys)
 
     def save(self, **keys):
-        return self._judge(save.run, SaveKeys, keys)
+        return self._judge(run_save, SaveKeys, keys)
 
     def counted(self, fp32, int8, count=50):
         """The keys of a test in which the two models get exactly so many samples right."""

@@ -5,7 +5,9 @@ import struct
 
 import numpy as np
 
-from harness.inference.datasets import ModelInput, batches, open_dataset
+from pytest_model_matrix.datasets import open_dataset
+from pytest_model_matrix.datasets.inputs import ModelInput
+from pytest_model_matrix.datasets.samples import batches
 
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "film", "cafe", '"', ",", "##s"]
 

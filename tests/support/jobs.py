@@ -1,16 +1,16 @@
-"""Running jobs in a real slot, each in a folder of its own."""
+"""Running jobs in a real supervisor, each in a folder of its own."""
 
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.kinds.protocol import Call
-from harness.matrix.keys.command import CommandKeys
-from harness.results import Verdict
-from harness.run.jobs import Exit, Job
-from harness.run.slot import Slot
-from harness.run.verdicts import judge_call, judge_command
+from pytest_model_matrix.child.call import Call
+from pytest_model_matrix.kinds.command import CommandKeys
+from pytest_model_matrix.options import Options
+from pytest_model_matrix.results import Verdict
+from pytest_model_matrix.run.jobs import Exit, Job, Supervisor
+from pytest_model_matrix.run.verdicts import judge_call, judge_command
 
 KINDS = Path(__file__).with_name("unruly_kinds.py")
 
@@ -33,20 +33,20 @@ class Ran:
 class Bench:
     def __init__(self, root):
         self.root = root
-        self.slot = Slot()
+        self.supervisor = Supervisor()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.slot.close()
+        self.supervisor.close()
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.root))
 
     def command(self, argv, keys=None, folder=None, **settings):
         job = self._job(argv, folder or self.new_folder(), settings)
-        exit = self.slot.run(job)
+        exit = self.supervisor.run(job)
         verdict = judge_command(CommandKeys(command=argv, **(keys or {})), job, exit)
         return Ran(Path(job.log).parent, exit, verdict)
 
@@ -70,12 +70,13 @@ class Bench:
             root=str(self.root),
             out=str(folder),
             threads=1,
+            options=Options(),
             cache=str(self.root / "cache"),
             computed_cache=str(self.root / "cache"),
             journal=str(folder / "journal"),
         )
         job = self._job(call, folder, settings)
-        exit = self.slot.run(job)
+        exit = self.supervisor.run(job)
         return Ran(folder, exit, judge_call(job, exit))
 
     def _job(self, work, folder, settings):

@@ -56,7 +56,7 @@ class Project:
     def harness(self, *args, env=None):
         if args[:1] == ("run",) and "--json" not in args:
             args = ("run", "--json", self.report_file, *args[1:])
-        return self.finish(self.spawn("harness", args, env))
+        return self.finish(self.spawn("pytest_model_matrix", args, env))
 
     def start(self, *args, env=None):
         # Hypothesis's plugin is only here for our own tests, and slows every start.

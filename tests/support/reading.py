@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from harness.errors import MatrixError
-from harness.matrix.load import load_matrix
+from pytest_model_matrix.errors import MatrixError
+from pytest_model_matrix.matrix.loader import load_matrix
 
 
 def load(folder, text, **defines):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from harness.results import ComparisonMetrics, Difference, Outcome, Result, TargetMetrics
+from pytest_model_matrix.results import ComparisonMetrics, Difference, Outcome, Result, TargetMetrics
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>\"'&amp; ]]> `a` | *b* [c](d) @e {{ 7*7 }}"
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from harness.errors import SetupError
-from harness.matrix.keys.assets import Asset
-from harness.store.assets import obtain
-from harness.store.cache import Cache
-from harness.store.progress import Progress
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.assets import obtain
+from pytest_model_matrix.store.cache import Cache
+from pytest_model_matrix.store.keys import Asset
+from pytest_model_matrix.store.progress import Progress
 
 
 class Store:

@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 
-from harness.errors import Failure, SetupError, Skip
-from harness.matrix.fields import Keys
+from pytest_model_matrix.errors import Failure, SetupError, Skip
+from pytest_model_matrix.keys import Keys
 
 
 class Steps(Keys, frozen=True, kw_only=True):

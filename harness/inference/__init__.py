@@ -1,1 +1,0 @@
-"""Datasets, sessions, kernels, quantization and metrics. Only child processes import this."""

@@ -1,1 +1,0 @@
-"""The work of `harness init`, done in a child process: finding models and data, and drafting tests."""

@@ -1,1 +1,0 @@
-"""One file a kind, and the child's entry point."""

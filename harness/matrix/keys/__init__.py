@@ -1,1 +1,0 @@
-"""The keys of the built-in kinds: one set of types for validation, the schema and the children."""

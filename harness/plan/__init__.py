@@ -1,1 +1,0 @@
-"""Which tests run, and where: pure functions."""

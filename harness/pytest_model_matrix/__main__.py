@@ -1,0 +1,5 @@
+"""TODO."""
+
+from pytest_model_matrix.cli import console
+
+console()

@@ -1,0 +1,101 @@
+"""The process in which a kind runs: it calls the function, and writes the verdict in the journal."""
+
+import atexit
+import importlib
+import os
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from pytest_model_matrix.child.call import Call, load_object
+from pytest_model_matrix.child.context import Context
+from pytest_model_matrix.errors import Failure, HarnessError, SetupError, Skip
+from pytest_model_matrix.results import Outcome
+from pytest_model_matrix.store.cache import Cache
+
+
+def main() -> None:
+    run(sys.argv.pop())
+
+
+def run(call_file: str) -> NoReturn:
+    call: Call = pickle.loads(Path(call_file).read_bytes())
+    sys.path += [path for path in call.import_paths if path not in sys.path]  # last, to shadow nothing
+    context = Context(
+        name=call.name,
+        root=Path(call.root),
+        out=Path(call.out),
+        threads=call.threads,
+        options=call.options,
+        cache=Cache(Path(call.cache), Path(call.computed_cache)),
+        journal_file=Path(call.journal),
+    )
+    own_pid = os.getpid()
+    outcome, reason = _judge(call, context)
+    if os.getpid() == own_pid:  # a process that the kind forked may return here too, and has no say
+        if context.failure is not None and outcome is not Outcome.FAILED:
+            outcome, reason = Outcome.FAILED, context.failure
+        context.record(outcome, reason)
+        context.cache.close()
+    _exit()
+
+
+def _judge(call: Call, context: Context) -> tuple[Outcome, str]:
+    try:
+        _call(call, context)
+    except Failure as failure:
+        return Outcome.FAILED, str(failure)
+    except Skip as skip:
+        return Outcome.SKIPPED, str(skip)
+    except HarnessError as error:
+        return Outcome.ERROR, str(error)
+    except BaseException as error:  # sys.exit(0) too: only returning passes
+        if context.failure is None:
+            return Outcome.FAILED, _describe(error)
+        context.note(f"after the failure: {_describe(error)}")
+        return Outcome.FAILED, context.failure
+    return Outcome.PASSED, ""
+
+
+def _call(call: Call, context: Context) -> None:
+    for module in call.preload:
+        importlib.import_module(module)
+    function = load_object(call.function)
+    try:
+        keys = msgspec.convert(call.keys, load_object(call.keys_type))
+    except msgspec.ValidationError as error:
+        raise SetupError(f"its keys are not valid with their names filled in: {error}") from None
+    returned = function(keys, context)
+    if returned is not None:
+        # `return False`, a generator or a coroutine would otherwise pass with nothing checked.
+        raise SetupError(
+            f"{call.function} returned a {type(returned).__name__}; "
+            "a kind returns nothing to pass, and raises Failure to fail"
+        )
+
+
+def _describe(error: BaseException) -> str:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    first_line = str(error).partition("\n")[0]
+    headline = f"{type(error).__name__}: {first_line}".removesuffix(": ")
+    return f"{headline}\n\n{''.join(traceback.format_exception(type(error), error, frames)).rstrip()}"
+
+
+def _exit() -> NoReturn:
+    """Leave without taking the interpreter apart, which costs more than a small test does."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    if sys.platform != "win32":
+        import ctypes
+
+        ctypes.CDLL(None).fflush(None)  # what native code printed
+    os._exit(0)

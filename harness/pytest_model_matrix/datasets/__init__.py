@@ -1,0 +1,60 @@
+"""The formats of datasets. Each has a folder: its keys in `__init__.py`, `open_samples` in `reader.py`.
+
+pytest's process imports the keys, so they do without numpy.
+"""
+
+import hashlib
+import importlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+
+from pytest_model_matrix.datasets.idx import Idx
+from pytest_model_matrix.datasets.image_bin import ImageBin
+from pytest_model_matrix.datasets.images import Images
+from pytest_model_matrix.datasets.keys import DatasetKeys
+from pytest_model_matrix.datasets.npz import Npz
+from pytest_model_matrix.datasets.tensor_lines import TensorLines
+from pytest_model_matrix.datasets.text import Text
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.keys import role
+from pytest_model_matrix.machine import library_stamp
+
+if TYPE_CHECKING:
+    from pytest_model_matrix.datasets.samples import Samples
+    from pytest_model_matrix.store.cache import Cache
+
+Dataset = Annotated[Npz | ImageBin | Idx | Images | TensorLines | Text, role("dataset")]
+
+# Cheap enough to import before forking. The codec is for the names in an npz.
+QUICK_READERS = (*(f"{it.__module__}.reader" for it in (Npz, ImageBin, TensorLines)), "encodings.cp437")
+
+
+def open_dataset(keys: DatasetKeys) -> "Samples":
+    """Check a dataset's structure and read its labels. Samples are read when they are asked for.
+
+    Raises `SetupError` for a missing file or extra, and `Failure` for faulty or empty data.
+    """
+    _require_files(keys)
+    samples: Samples = importlib.import_module(f"{keys.__module__}.reader").open_samples(keys)
+    return samples
+
+
+def dataset_digest(keys: DatasetKeys, cache: "Cache") -> str:
+    """Covers the settings and the contents of every file, but not where the files lie."""
+    _require_files(keys)
+    settings = msgspec.to_builtins(keys)
+    for key, path in keys.files().items():
+        # The suffix chooses between CSV and TSV, and between the two sorts of tokenizer.
+        settings[key] = [cache.digest(Path(path)), Path(path).suffix]
+    if keys.library:
+        settings["library"] = library_stamp(keys.library)
+    return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()
+
+
+def _require_files(keys: DatasetKeys) -> None:
+    for key, path in keys.files().items():
+        if not os.path.exists(path):
+            raise SetupError(f"{path}: no such file (the dataset's {key!r})")

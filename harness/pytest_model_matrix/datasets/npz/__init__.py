@@ -1,0 +1,10 @@
+"""`npz`: NumPy's archive, plain or compressed, with an array for each input."""
+
+from typing import Annotated
+
+from pytest_model_matrix.datasets.keys import PixelKeys
+from pytest_model_matrix.keys import doc
+
+
+class Npz(PixelKeys, frozen=True, kw_only=True, tag="npz"):
+    labels: Annotated[str | None, doc("The name of the array of labels, if it is not 'labels'.")] = None

@@ -1,0 +1,126 @@
+"""Stored arrays: reading a few rows at a time, and scaling and laying out those that are images."""
+
+import io
+import math
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pytest_model_matrix.datasets.inputs import Array, ModelInput
+from pytest_model_matrix.datasets.keys import BytePixelKeys, PixelKeys
+from pytest_model_matrix.datasets.samples import Labels, Samples
+from pytest_model_matrix.errors import Failure
+
+MAX_SAMPLE_BYTES = 2**31
+
+
+@contextmanager
+def reading(source: str, expected: str) -> Iterator[None]:
+    """Turn what libraries raise on a damaged file into our own error."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
+        raise Failure(f"{source}: cannot be read as {expected}: {error}") from None
+
+
+class Rows:
+    """A C-ordered array at `offset` in a stream, which may be decompressing. It owns the stream.
+
+    Rows are read rather than mapped, because every mapped page that was touched stays resident.
+    """
+
+    def __init__(
+        self, source: str, stream: io.BufferedIOBase, offset: int, dtype: np.dtype[Any], shape: Sequence[int]
+    ) -> None:
+        weakref.finalize(self, stream.close)
+        self._source = source
+        self._stream = stream
+        self._offset = offset
+        self.dtype = dtype
+        self.shape = tuple(shape)
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        if min(shape) < 0 or not 0 < self._row_bytes <= MAX_SAMPLE_BYTES:
+            raise Failure(f"{source}: the shape {list(shape)} gives samples that are empty or above 2 GiB")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def end(self) -> int:
+        return self._offset + len(self) * self._row_bytes
+
+    def __getitem__(self, indices: Sequence[int]) -> Array:
+        buffer = np.empty((len(indices), self._row_bytes), np.uint8)
+        with reading(self._source, "an array"):
+            for row in sorted(range(len(indices)), key=indices.__getitem__):
+                self._stream.seek(self._offset + indices[row] * self._row_bytes)
+                if self._stream.readinto(buffer[row].data) != self._row_bytes:
+                    raise Failure(f"{self._source}: the file is cut short, in sample {indices[row]}")
+            return buffer.view(self.dtype).reshape(len(indices), *self.shape[1:])
+
+
+class StoredImages(Samples):
+    """Images of one shape, one after another in a file."""
+
+    def __init__(self, keys: PixelKeys, rows: Rows, labels: Labels | None, channels_last: bool) -> None:
+        super().__init__(keys.path, len(rows), labels)
+        self._keys = keys
+        self._rows = rows
+        self._channels_last = channels_last
+
+    def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
+        target = only_input(inputs, self.source)
+        images = self._rows[indices]
+        if self._channels_last:
+            images = np.moveaxis(images, -1, 1)
+        elif images.ndim == 3 and len(target.shape) != 3:
+            images = images[:, np.newaxis]
+        return [prepare(images, self._keys, target)]
+
+
+def only_input(inputs: Sequence[ModelInput], source: str) -> ModelInput:
+    if len(inputs) != 1:
+        names = ", ".join(map(str, inputs)) or "none"
+        raise Failure(f"{source}: images feed one input, but the model has {len(inputs)}: {names}")
+    return inputs[0]
+
+
+def prepare(images: Array, keys: PixelKeys, target: ModelInput) -> Array:
+    """Turn [rows, channels, height, width] into what the model takes."""
+    if keys.layout == "NHWC" and images.ndim > 3:
+        images = np.moveaxis(images, 1, -1)
+    return normalize(images, keys, target)
+
+
+def normalize(values: Array, keys: PixelKeys, target: ModelInput) -> Array:
+    """Apply `scale`, `mean` and `std` to values that are already in the model's layout."""
+    bytes_to_floats = values.dtype == np.uint8 and target.dtype.kind == "f"
+    scale = keys.scale or (255 if bytes_to_floats and isinstance(keys, BytePixelKeys) else 1)
+    if scale == 1 and not keys.mean and not keys.std:
+        return values
+    if values.dtype.kind not in "biuf":
+        raise Failure(f"{keys.path}: 'scale', 'mean' and 'std' cannot apply to {values.dtype} values")
+    result = values.astype(np.float32, order="C")
+    result /= np.float32(scale)
+    if keys.mean:
+        result -= _per_channel("mean", keys.mean, result, keys)
+    if keys.std:
+        result /= _per_channel("std", keys.std, result, keys)
+    return result
+
+
+def _per_channel(key: str, numbers: list[float], images: Array, keys: PixelKeys) -> Array:
+    axis = -1 if keys.layout == "NHWC" or images.ndim == 1 else 1
+    if len(numbers) not in (1, images.shape[axis]):
+        raise Failure(
+            f"{keys.path}: {key!r} has {len(numbers)} values, "
+            f"but {keys.layout} samples of shape {list(images.shape[1:])} have {images.shape[axis]} channels"
+        )
+    shape = [1] * images.ndim
+    shape[axis] = len(numbers)
+    return np.array(numbers, np.float32).reshape(shape)

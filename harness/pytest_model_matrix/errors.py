@@ -1,0 +1,48 @@
+"""The errors that users see: each is a finished message, shown without a traceback."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class HarnessError(Exception):
+    """Says where, what, and the way out."""
+
+
+class MatrixError(HarnessError):
+    """Every mistake found in a matrix, one a line."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class SetupError(HarnessError):
+    """What a test needs could not be had, so the test says nothing about the model: `error`."""
+
+
+class Failure(HarnessError):
+    """Raised by a kind: `failed`. The first line of the message is the headline."""
+
+
+class Skip(HarnessError):
+    """Raised by a kind that cannot run here: `skipped`, with the message as the reason."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return " (did you mean 'x'?)" for the closest choice, or nothing if none is close."""
+    import difflib
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" (did you mean {by_lower_case[close[0]]!r}?)" if close else ""
+
+
+@contextmanager
+def needs_extra(extra: str, library: str) -> Iterator[None]:
+    """Wrap the imports of the format that has the same name as its extra."""
+    try:
+        yield
+    except ImportError:
+        raise SetupError(
+            f"the format {extra!r} needs {library}: pip install 'pytest-model-matrix[{extra}]'"
+        ) from None

@@ -1,0 +1,74 @@
+"""`command` and `script`: a program of the user's, judged by its exit code and its output."""
+
+import os
+import sys
+from typing import Annotated, Literal
+
+from pytest_model_matrix.keys import FilePath, Keys, Regex, doc
+from pytest_model_matrix.results import Outcome, Verdict
+
+
+class ProcessKeys(Keys, frozen=True, kw_only=True):
+    args: Annotated[list[str], doc("Further arguments.")] = []
+    exit_code: Annotated[int | Literal["any"], doc("The exit code that passes.")] = 0
+    pass_regex: Annotated[list[Regex], doc("One of these must match the output.")] = []
+    fail_regex: Annotated[list[Regex], doc("None of these may match the output.")] = []
+    skip_regex: Annotated[list[Regex], doc("The test is skipped if one of these matches.")] = []
+    skip_exit_code: Annotated[int | None, doc("The exit code that means skipped.")] = None
+    will_fail: Annotated[bool, doc("Invert the verdict. A timeout or a crash still fails.")] = False
+    required_files: Annotated[list[FilePath], doc("Files that must exist before it starts.")] = []
+
+
+class CommandKeys(ProcessKeys, frozen=True, kw_only=True):
+    command: Annotated[list[str], doc("The program and its arguments. No shell reads them.", min_length=1)]
+
+
+class ScriptKeys(ProcessKeys, frozen=True, kw_only=True):
+    script: Annotated[FilePath, doc("A Python file, run by a fresh copy of this interpreter.")]
+
+
+def command_line(keys: object) -> list[str] | None:
+    """None for a kind that is a function."""
+    if isinstance(keys, CommandKeys):
+        return [*keys.command, *keys.args]
+    if isinstance(keys, ScriptKeys):
+        return [sys.executable, "-u", keys.script, *keys.args]
+    return None
+
+
+def missing_files(keys: ProcessKeys) -> Verdict | None:
+    """The verdict of a command that must not start, or None if it may."""
+    # Python's own exit code for a missing script is one that `will_fail` would excuse.
+    required = [*keys.required_files, keys.script] if isinstance(keys, ScriptKeys) else keys.required_files
+    missing = [file for file in required if not os.path.exists(file)]
+    return Verdict(Outcome.ERROR, f"required file not found: {', '.join(missing)}") if missing else None
+
+
+def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) -> Verdict:
+    if code == keys.skip_exit_code:
+        return Verdict(Outcome.SKIPPED, f"exited with code {code}, its skip_exit_code")
+    if found := _find(keys.skip_regex, log, timeout):
+        return Verdict(Outcome.SKIPPED, f"skip_regex {found}")
+
+    faults = []
+    if keys.exit_code not in ("any", code):
+        expected = f"; {keys.exit_code} is expected" if keys.exit_code else ""
+        faults.append(f"exited with code {code}{expected}")
+    if found := _find(keys.fail_regex, log, timeout):
+        faults.append(f"fail_regex {found}")
+    if keys.pass_regex and not _find(keys.pass_regex, log, timeout):
+        patterns = " or ".join(f"'{pattern}'" for pattern in keys.pass_regex)
+        faults.append(f"the output does not match pass_regex {patterns}")
+
+    if bool(faults) == keys.will_fail:
+        return Verdict(Outcome.PASSED)
+    return Verdict(Outcome.FAILED, "\n".join(faults) or "it succeeded, but will_fail says that it must fail")
+
+
+def _find(patterns: list[str], log: str, timeout: float) -> str | None:
+    if not patterns:
+        return None
+    from pytest_model_matrix.kinds.command.patterns import first_match
+
+    found = first_match(patterns, log, timeout)
+    return f"'{found[0]}' matched: {found[1]}" if found else None

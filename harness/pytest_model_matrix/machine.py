@@ -1,0 +1,102 @@
+"""What this machine is: its cores, its CPU, and the libraries installed on it."""
+
+import importlib.util
+import math
+import os
+import platform
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+PLATFORM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
+_DISTRIBUTIONS = {"PIL": "[Pp]illow"}
+
+
+def child_environment() -> dict[str, str]:
+    """The environment that every child process starts from."""
+    # Otherwise importing onnxruntime starts a reporting thread, which forked children do not survive.
+    return {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
+
+
+@cache
+def usable_cores() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def cpu_quotas(membership: Path, mount: Path) -> list[int]:
+    """The quotas, in whole cores, of this process's control groups and their ancestors."""
+    quotas = []
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):
+            folder = mount / controllers / level
+            version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+            limit = (_read(folder / "cpu.max") or version_1).split()
+            if len(limit) == 2 and limit[0].isdigit():
+                quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
+    return quotas
+
+
+def arch() -> str:
+    name = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
+def cpu_flags() -> list[str]:
+    """The CPU's features as Linux names them; empty elsewhere."""
+    fields = _cpu_fields()
+    return fields.get("flags", fields.get("Features", "")).split()
+
+
+def cpu_name() -> str:
+    return _cpu_fields().get("model name") or platform.processor()
+
+
+@cache
+def runtime_binaries() -> list[Path]:
+    """onnxruntime's compiled files, found without importing it."""
+    spec = importlib.util.find_spec("onnxruntime")
+    if spec is None or spec.origin is None:
+        return []
+    files = (Path(spec.origin).parent / "capi").glob("*onnxruntime*")
+    return sorted(file for file in files if file.is_file() and file.suffix not in (".py", ".pyi"))
+
+
+def describe() -> dict[str, Any]:
+    """The `machine` of a report."""
+    return {
+        "platform": PLATFORM,
+        "arch": arch(),
+        "cpu": cpu_name(),
+        "cores": usable_cores(),
+        "python": platform.python_version(),
+    }
+
+
+@cache
+def _cpu_fields() -> dict[str, str]:
+    first_core = _read(Path("/proc/cpuinfo")).partition("\n\n")[0]
+    pairs = (line.partition(":") for line in first_core.splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def library_stamp(package: str) -> str:
+    """Changes with the package's version, for cache keys. It imports nothing."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        return ""
+    # importlib.metadata costs as much as a small test; an installer names this folder after the version.
+    site = Path(spec.origin).parents[1]
+    installed = sorted(site.glob(f"{_DISTRIBUTIONS.get(package, package)}-*.dist-info"))
+    return " ".join(folder.name for folder in installed) or spec.origin

@@ -1,0 +1,119 @@
+"""The tensors that a graph computes from its weights alone, and a QDQ model run in float with them."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from pytest_model_matrix.models.kernels import QDQ_OPS
+from pytest_model_matrix.models.keys import RuntimeKeys
+from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.proto import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    all_graphs,
+    subgraphs,
+)
+from pytest_model_matrix.models.sessions import Session, open_session
+
+# Planning memory from the first run would mean allocating all of it again for the second.
+AS_STORED = RuntimeKeys(level="off", session_options={"enable_mem_pattern": "false"})
+ELEMENT_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16}
+
+# What exporters put between a stored weight and its reader.
+_WEIGHT_OPS = QDQ_OPS | {"Cast", "Constant", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_IR_WITH_PLAIN_INITIALIZERS = 4  # before it, every initializer had to be an input too
+
+
+class Constants:
+    """The constants that one graph can see: its own, and those of the graphs around it."""
+
+    def __init__(self, graph: GraphProto, outer: "Constants | None" = None) -> None:
+        self._initializers: dict[str, TensorProto] = dict(outer._initializers) if outer else {}
+        self._initializers.update((it.name, it) for it in graph.initializer)
+        self._nodes: dict[str, NodeProto] = dict(outer._nodes) if outer else {}
+        self.dequantized: set[str] = set(outer.dequantized) if outer else set()
+        for node in graph.node:
+            if node.op_type in _WEIGHT_OPS and all(name in self for name in node.input if name):
+                self._nodes[node.output[0]] = node
+                passes_on = node.op_type not in ("QuantizeLinear", "Cast") and any(node.input[:1])
+                if node.op_type == "DequantizeLinear" or (passes_on and node.input[0] in self.dequantized):
+                    self.dequantized.add(node.output[0])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._initializers or name in self._nodes
+
+    def evaluate(self, names: Collection[str], model: ModelProto, file: Path) -> dict[str, Any]:
+        """The values of computed constants, from onnxruntime's own kernels. `model` came from `file`."""
+        if not names:
+            return {}
+        needed = set(names)
+        for name, node in reversed(self._nodes.items()):
+            if name in needed:
+                needed.update(node.input)
+        part = ModelProto(ir_version=max(model.ir_version, _IR_WITH_PLAIN_INITIALIZERS))
+        part.opset_import.extend(model.opset_import)
+        part.graph.node.extend(node for name, node in self._nodes.items() if name in needed)
+        part.graph.initializer.extend(it for name, it in self._initializers.items() if name in needed)
+        for name in names:
+            part.graph.output.add(name=name)
+        return open_session(
+            part.SerializeToString(), AS_STORED, name=file.name, weights_folder=file.parent
+        ).run({})
+
+
+def add_input(graph: GraphProto, name: str, dtype: str = "float32") -> None:
+    """Declare an input of any shape."""
+    graph.input.add(name=name).type.tensor_type.elem_type = ELEMENT_TYPES[dtype]
+
+
+def barrier(source: str, result: str) -> NodeProto:
+    """A copy that hides a DQ from the optimizer, which would remove an Identity."""
+    return NodeProto(op_type="Sum", name=result, input=[source], output=[result])
+
+
+def prune(graph: GraphProto) -> None:
+    """Remove the nodes and weights that no output depends on."""
+    used = {output.name for output in graph.output}
+    for position in reversed(range(len(graph.node))):
+        node = graph.node[position]
+        if used.isdisjoint(node.output) and node.op_type in _WEIGHT_OPS:
+            del graph.node[position]
+            continue
+        used.update(node.input)
+        for scope in (scope for body in subgraphs(node) for scope in all_graphs(body)):
+            used.update(name for inner in scope.node for name in inner.input)
+            used.update(output.name for output in scope.output)
+    unused = {it.name for it in graph.initializer} - used
+    for entries in (graph.initializer, graph.input):
+        for position in reversed(range(len(entries))):
+            if entries[position].name in unused:
+                del entries[position]
+
+
+def open_simulated(file: Path, threads: int, *, many_runs: bool = True) -> Session:
+    """Always on the CPU with optimization off, as any other setting may fuse nodes into integer kernels.
+
+    Run as stored, a model dequantizes all its weights for every batch. For `many_runs` that is done once,
+    and the weights are fed as inputs. As initializers they would be repacked, which changes the rounding.
+    """
+    if not many_runs:
+        return open_session(file, AS_STORED, threads=threads)
+    model = load_model(file, weights=False)
+    graph = model.graph
+    constants = Constants(graph)
+    readers = (node for node in graph.node if not any(name in constants for name in node.output))
+    names = sorted({name for node in readers for name in node.input if name in constants.dequantized})
+    weights = constants.evaluate(names, model, file)
+    for position in reversed(range(len(graph.node))):
+        if any(name in weights for name in graph.node[position].output):
+            del graph.node[position]
+    for name, values in weights.items():
+        add_input(graph, name, values.dtype.name)
+    prune(graph)
+    session = open_session(
+        model.SerializeToString(), AS_STORED, threads=threads, name=file.name, weights_folder=file.parent
+    )
+    session.bind(weights)
+    return session

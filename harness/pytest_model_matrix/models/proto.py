@@ -1,0 +1,62 @@
+"""ONNX's protobuf classes without the second that `import onnx` takes, and ways to walk a graph."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pytest_model_matrix.internals.of_onnx import protobuf_classes
+
+__all__ = [
+    "AttributeProto",
+    "FunctionProto",
+    "GraphProto",
+    "ModelProto",
+    "NodeProto",
+    "TensorProto",
+    "all_graphs",
+    "all_nodes",
+    "attribute",
+    "node_label",
+    "subgraphs",
+]
+
+
+if TYPE_CHECKING:
+    from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+else:
+    _classes = protobuf_classes()
+    AttributeProto = _classes["AttributeProto"]
+    FunctionProto = _classes["FunctionProto"]
+    GraphProto = _classes["GraphProto"]
+    ModelProto = _classes["ModelProto"]
+    NodeProto = _classes["NodeProto"]
+    TensorProto = _classes["TensorProto"]
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    """The bodies of an If, a Loop or a Scan."""
+    for item in node.attribute:
+        if item.HasField("g"):
+            yield item.g
+        yield from item.graphs
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph and every graph inside it, outer ones first."""
+    yield graph
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from all_graphs(body)
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for scope in all_graphs(graph):
+        yield from scope.node
+
+
+def attribute(node: NodeProto, name: str) -> AttributeProto | None:
+    return next((item for item in node.attribute if item.name == name), None)
+
+
+def node_label(node: NodeProto) -> str:
+    """The node's name or, as names are optional, that of its first output."""
+    return node.name or next(iter(node.output), node.op_type)

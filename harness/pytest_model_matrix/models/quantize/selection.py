@@ -1,0 +1,82 @@
+"""Which nodes get quantized."""
+
+from collections.abc import Iterable
+
+from pytest_model_matrix.errors import Failure, suggest
+from pytest_model_matrix.models.proto import GraphProto, NodeProto, all_nodes
+from pytest_model_matrix.models.quantize import Derivation
+from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
+from pytest_model_matrix.models.restriction import select_op_types
+
+_ACTIVATIONS = frozenset({"Clip", "Relu"})
+_JOINS = frozenset({"Add", "Concat", "Mul"})
+# What can stay in 8 bits from one convolution to the next.
+_BETWEEN_CONVS = (
+    _ACTIVATIONS
+    | _JOINS
+    | {
+        "AveragePool",
+        "GlobalAveragePool",
+        "LeakyRelu",
+        "MaxPool",
+        "Pad",
+        "Resize",
+        "Sigmoid",
+        "Slice",
+        "Split",
+    }
+    | {"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+)
+_SUPPORTED = {
+    "static": QUANTIZABLE_PRODUCTS | _BETWEEN_CONVS | {"ConvTranspose", "Gather", "Softmax", "Where"},
+    "dynamic": QUANTIZABLE_PRODUCTS | {"Attention", "EmbedLayerNormalization", "Gather", "LSTM", "Transpose"},
+    "weights": frozenset({"Gemm", "MatMul"}),
+}
+
+
+def allowed_op_types(graph: GraphProto, derivation: Derivation) -> frozenset[str]:
+    """The op types that may be quantized. Checks that the keys match the model as the user knows it."""
+    keys, nodes = derivation.keys, list(all_nodes(graph))
+    names = {node.name for node in nodes}
+    for name in keys.nodes_to_skip:
+        if name not in names:
+            raise Failure(
+                f"nodes_to_skip: {name!r} matches no node of {derivation.model_name}{suggest(name, names)}"
+            )
+    supported = _SUPPORTED[keys.method]
+    if not keys.ops_to_quantize:
+        return supported
+    asked = select_op_types(keys.ops_to_quantize, {node.op_type for node in nodes})
+    if unsupported := ", ".join(sorted(asked - supported)):
+        problem = f"ops_to_quantize: the method {keys.method!r} cannot quantize {unsupported}"
+        if not asked & supported:
+            raise Failure(f"{problem}; it can quantize {', '.join(sorted(supported))}")
+        derivation.notes.append(f"{problem}, so those nodes stay in float")
+    return supported & asked
+
+
+def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Derivation) -> list[NodeProto]:
+    keys = derivation.keys
+    # Calibration cannot see the tensors inside an If or a Loop.
+    nodes = graph.node if keys.method == "static" else all_nodes(graph)
+    chosen = [node for node in nodes if node.op_type in op_types and node.name not in keys.nodes_to_skip]
+    if keys.method == "static" and not keys.ops_to_quantize:
+        return _products_and_what_follows(chosen, {it.name for it in graph.initializer})
+    return chosen
+
+
+def _products_and_what_follows(nodes: Iterable[NodeProto], constants: set[str]) -> list[NodeProto]:
+    """All products, and the nodes that only carry on from convolutions.
+
+    Between the products of a transformer lie masks and residuals whose ranges 8 bits cannot hold.
+    """
+    chosen = []
+    after_conv: set[str] = set()
+    for node in nodes:
+        data = set(node.input if node.op_type in _JOINS else node.input[:1]) - constants
+        carries_on = node.op_type in _BETWEEN_CONVS and bool(data) and data <= after_conv
+        if carries_on or node.op_type == "Conv":
+            after_conv.update(node.output)
+        if carries_on or node.op_type in QUANTIZABLE_PRODUCTS:
+            chosen.append(node)
+    return chosen

@@ -1,0 +1,1 @@
+"""Which tests run, in what order, and on which shard."""

@@ -1,0 +1,112 @@
+"""The selected tests as a graph, and the order in which to start them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_model_matrix.matrix.definitions import Matrix, Test
+from pytest_model_matrix.matrix.ties import inverted, predecessors, reachable
+from pytest_model_matrix.results import Result
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One test in one run."""
+
+    id: str
+    test: Test
+    matrix: Matrix
+    skip: str | None
+    xfail: str | None
+    marked_timeout: float | None = None  # from a marker, for a test that gives none
+    tied: dict[str, "Step"] = field(default_factory=dict)  # by name: those that must end before it starts
+    followers: list["Step"] = field(default_factory=list)
+    has_started: bool = False
+    result: Result | None = None
+
+    def id_of(self, name: str) -> str:
+        """The id of another name in the same matrix."""
+        return self.id.removesuffix(self.test.name) + name
+
+    @property
+    def needs(self) -> list["Step"]:
+        return [self.tied[name] for name in self.test.needs if name in self.tied]
+
+    @property
+    def setups(self) -> list["Step"]:
+        """The selected tests that it cleans up after."""
+        return [self.tied[name] for name in self.test.cleans_up if name in self.tied]
+
+    def dependants(self) -> set["Step"]:
+        """All that need it, directly or not, and all that clean up after those."""
+
+        def users(step: Step) -> list[Step]:
+            name = step.test.name
+            return [it for it in step.followers if name in it.test.needs or name in it.test.cleans_up]
+
+        return reachable([self], users) - {self}
+
+
+def with_prerequisites(names: Iterable[str], tests: Mapping[str, Test], *, despite_guards: bool) -> set[str]:
+    """Add what the named tests need, and the clean-ups of everything chosen."""
+    cleaners = inverted({name: test.cleans_up for name, test in tests.items() if test.cleans_up})
+
+    def pulled_in(name: str) -> Iterable[str]:
+        test = tests[name]
+        return () if test.skip and not despite_guards else (*test.needs, *cleaners.get(name, ()))
+
+    return reachable(names, pulled_in)
+
+
+def link(steps: Iterable[Step]) -> None:
+    by_matrix: dict[Matrix, dict[str, Step]] = defaultdict(dict)
+    for step in steps:
+        step.tied.clear()
+        step.followers.clear()
+        by_matrix[step.matrix][step.test.name] = step
+    for by_name in by_matrix.values():
+        for name, earlier in predecessors({name: step.test for name, step in by_name.items()}).items():
+            for other in sorted(earlier):
+                by_name[name].tied[other] = by_name[other]
+                by_name[other].followers.append(by_name[name])
+
+
+def bound_to_skip(steps: Iterable[Step]) -> set[Step]:
+    """Of linked steps, those that are skipped and those that use their files."""
+    return reachable(
+        (step for step in steps if step.skip is not None),
+        lambda step: (it for it in step.followers if ("tests", step.test.name) in it.test.uses),
+    )
+
+
+def with_typical_cost(costs: Collection[float | None]) -> list[float]:
+    """A test of unknown cost is taken to be like the others."""
+    known = sorted(cost for cost in costs if cost is not None)
+    typical = known[len(known) // 2] if known else 1.0
+    return [typical if cost is None else cost for cost in costs]
+
+
+def longest_first(steps: Sequence[Step], costs: Sequence[float]) -> list[Step]:
+    """Start the longest chains first, so that no long test is left to run alone at the end."""
+    chain = dict(zip(steps, costs, strict=True))
+    linked = [step for step in steps if step.tied or step.followers]
+    for step in reversed(in_order(linked, chain)):
+        if step.followers:
+            chain[step] += max(chain[follower] for follower in step.followers)
+    return in_order(steps, chain)
+
+
+def in_order(steps: Sequence[Step], urgency: Mapping[Step, float]) -> list[Step]:
+    """The most urgent first, else as given, and none before what it waits for."""
+    keys = {step: (-urgency[step], index) for index, step in enumerate(steps)}
+    waiting = {step: len(step.tied) for step in steps if step.tied}
+    ready = sorted(keys[step] for step in steps if not step.tied)
+    ordered = []
+    while ready:
+        ordered.append(step := steps[heapq.heappop(ready)[1]])
+        for follower in step.followers:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, keys[follower])
+    return ordered

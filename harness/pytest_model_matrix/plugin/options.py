@@ -1,0 +1,73 @@
+"""The settings of a run, from the options and from pytest's own configuration."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_model_matrix import machine
+from pytest_model_matrix.matrix.definitions import Matrix
+from pytest_model_matrix.options import DEFAULT_TIMEOUT, RunSettings
+from pytest_model_matrix.plugin.discovery import named_path, options_of
+from pytest_model_matrix.report.storage import read_durations
+from pytest_model_matrix.run.folder import new_run_name, read_history
+
+_SHARED = pytest.StashKey[dict[str, Any]]()
+
+
+def shared(config: pytest.Config) -> dict[str, Any]:
+    """What all xdist workers must agree on. The controller reads it, and sends it to them."""
+    if _SHARED not in config.stash:
+        durations = options_of(config).durations
+        config.stash[_SHARED] = getattr(config, "workerinput", {}).get("matrix") or {
+            "run_name": new_run_name(),
+            "history": read_history(project_folder(config)),
+            "durations": read_durations(durations) if durations else {},
+        }
+    return config.stash[_SHARED]
+
+
+def project_folder(config: pytest.Config) -> Path:
+    """Where `.harness/` goes.
+
+    Without a settings file, pytest's root folder also spans any existing path among a plugin's options,
+    so `--matrix-cache /mnt/cache` would put it at `/`.
+    """
+    if config.inipath or config.option.rootdir:
+        return config.rootpath
+    paths = (named_path(argument, config) for argument in config.args)
+    return Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+
+
+def jobs(config: pytest.Config, matrices: Iterable[Matrix]) -> int:
+    stated = min((matrix.jobs for matrix in matrices if matrix.jobs), default=None)
+    return options_of(config).jobs or shared(config).get("local_workers") or stated or machine.usable_cores()
+
+
+def default_timeout(config: pytest.Config) -> float:
+    if not config.pluginmanager.has_plugin("timeout"):
+        return DEFAULT_TIMEOUT
+    from pytest_timeout import get_env_settings
+
+    timeout: float | None = get_env_settings(config).timeout
+    return DEFAULT_TIMEOUT if timeout is None else max(timeout, 0)
+
+
+def locks_folder(config: pytest.Config) -> Path:
+    return Path(tempfile.gettempdir()) / f"harness-{shared(config)['run_name']}"
+
+
+def run_settings(config: pytest.Config, matrices: Iterable[Matrix]) -> RunSettings:
+    worker = getattr(config, "workerinput", {}).get("workerid")
+    return RunSettings(
+        project=project_folder(config),
+        run_name=shared(config)["run_name"],
+        options=options_of(config),
+        jobs=jobs(config, matrices),
+        timeout=default_timeout(config),
+        worker=worker,
+        shared_locks=locks_folder(config) if worker else None,
+    )

@@ -1,0 +1,214 @@
+"""The last word on which tests run, after pytest and every other plugin have had theirs."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+from msgspec import Struct
+
+from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.internals import of_pytest, of_xdist
+from pytest_model_matrix.matrix.definitions import Matrix
+from pytest_model_matrix.plan.filters import Filters, positions
+from pytest_model_matrix.plan.shards import Unit, fingerprint, split, tied_groups
+from pytest_model_matrix.plan.steps import (
+    Step,
+    bound_to_skip,
+    in_order,
+    link,
+    longest_first,
+    with_prerequisites,
+    with_typical_cost,
+)
+from pytest_model_matrix.plugin.collect import Matrices, MatrixItem
+from pytest_model_matrix.plugin.discovery import named_path, options_of
+from pytest_model_matrix.plugin.options import jobs, shared
+from pytest_model_matrix.results import Shard
+
+
+class Summary(Struct):
+    """What reports say of the selection. Under xdist, the workers send it to the controller."""
+
+    selected: list[str] = []
+    has_matrix_tests: bool = False
+    clean_ups: list[str] = []  # those that only follow other tests, and so check nothing themselves
+    withheld: dict[str, list[str]] = {}  # names, by the label that would bring them in
+    shard: Shard | None = None
+    shard_is_idle: bool = False  # it has nothing to run, but other shards do
+
+
+class Selection:
+    def __init__(self, session: pytest.Session, matrices: Matrices) -> None:
+        self._session = session
+        self._config = session.config
+        self._matrices = matrices
+        self._options = options_of(self._config)
+        self._filters = Filters(self._options, self._config.option.markexpr)
+        self._has_collected = False
+        self._known_labels: set[str] = set()
+        self._pulled_in = 0
+        self.summary = Summary()
+        self.steps: list[Step] = []  # in the order in which to start them
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        self._has_collected = True
+        if self._options.label or self._options.exclude_label or self._options.with_:
+            self._known_labels.update(label for item in items for label in labels_of(item))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not self._has_collected:
+            return
+        before = list(session.items)
+        try:
+            self._check()
+            chosen = self._in_this_shard(self._with_prerequisites(self._filtered(before)))
+            session.items[:] = self._ordered(chosen)
+        except HarnessError as error:
+            raise pytest.UsageError(str(error)) from None
+        self.summary.selected = [item.nodeid for item in session.items]
+        self.summary.has_matrix_tests = bool(self.steps)
+        self.summary.clean_ups = [step.id for step in self.steps if step.setups]
+        self._announce(before, set(chosen))
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        if not self._pulled_in or self._config.get_verbosity() < 0:
+            return []
+        return [f"matrix: {self._pulled_in} more pulled in by 'needs' or 'cleans_up'"]
+
+    def _check(self) -> None:
+        if self._options.mistakes:
+            raise HarnessError("\n".join(self._options.mistakes))
+        # After a collection error, or with --lf on a folder, some files were not read.
+        paths = (named_path(argument, self._config) for argument in self._config.args)
+        if self._session.testsfailed or (self._last_failed and any(path.is_dir() for path in paths)):
+            return
+        self._matrices.check_defines()
+        tests = (test for matrix in self._matrices.items for test in matrix.tests.values())
+        if not self._options.allow_none:
+            self._filters.check(self._known_labels.union(*(test.labels for test in tests)))
+
+    def _filtered(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        items = [item for item in items if self._filters.keeps(name_of(item), labels_of(item))]
+        if specification := self._options.positions:
+            wanted = positions(specification, len(items))
+            items = [item for number, item in enumerate(items, start=1) if number in wanted]
+        opt_in = {label for matrix in self._matrices.items for label in matrix.opt_in}
+        asked_for = set(filter(self._filters.asks_for, opt_in))
+        kept = []
+        for item in items:
+            labels = (
+                item.step.matrix.opt_in.intersection(labels_of(item)) if isinstance(item, MatrixItem) else ()
+            )
+            if not labels or asked_for.intersection(labels) or self._is_asked_by_name(item):
+                kept.append(item)
+            else:
+                self.summary.withheld.setdefault(min(labels), []).append(name_of(item))
+        return kept
+
+    def _is_asked_by_name(self, item: pytest.Item) -> bool:
+        name = name_of(item)
+        ids = {(item.path, name), (item.path, name.partition("[")[0])}
+        return item.nodeid in self._last_failed or not ids.isdisjoint(self._node_ids)
+
+    @cached_property
+    def _last_failed(self) -> dict[str, bool]:
+        return self._config.cache.get("cache/lastfailed", {}) if self._config.getoption("lf", False) else {}
+
+    @cached_property
+    def _node_ids(self) -> set[tuple[Path, str]]:
+        return {(named_path(it, self._config), it.partition("::")[2]) for it in self._config.args}
+
+    def _with_prerequisites(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        chosen: dict[Matrix, set[str]] = defaultdict(set)
+        for item in items:
+            if isinstance(item, MatrixItem):
+                chosen[item.step.matrix].add(item.step.test.name)
+        # Shards must come out the same on machines whose guards differ.
+        despite_guards = self._options.shard is not None
+        added: list[pytest.Item] = []
+        for matrix, names in chosen.items():
+            more = with_prerequisites(names, matrix.tests, despite_guards=despite_guards) - names
+            added += [item for name, item in self._matrices.items[matrix].items() if name in more]
+            for withheld in self.summary.withheld.values():
+                withheld[:] = [name for name in withheld if name not in more]
+        self._pulled_in = len(added)
+        return list(dict.fromkeys([*items, *added]))
+
+    def _in_this_shard(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        if self._options.shard is None:
+            return items
+        index, count = self._options.shard
+        link(_steps(items))
+        costs = with_typical_cost([self._known_cost(item) for item in items])
+        assignment = split(map(_unit, items, costs), count)
+        self.summary.shard = Shard(index, count, fingerprint(assignment, count), len(items))
+        mine = [item for item in items if assignment[item.nodeid] == index]
+        skipped = {step.id for step in bound_to_skip(_steps(items))}
+        may_run = {item for item in items if item.nodeid not in skipped}
+        self.summary.shard_is_idle = bool(may_run) and may_run.isdisjoint(mine)
+        return mine
+
+    def _known_cost(self, item: pytest.Item) -> float | None:
+        durations: dict[str, float] = shared(self._config)["durations"]
+        stated = item.step.test.cost if isinstance(item, MatrixItem) else None
+        return durations.get(item.nodeid, durations.get(name_of(item), stated))
+
+    def _ordered(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """Ordinary tests come first, as they were. Only xdist takes its order from the items."""
+        by_step = {item.step: item for item in items if isinstance(item, MatrixItem)}
+        steps = list(by_step)
+        link(steps)
+        ordinary = [item for item in items if not isinstance(item, MatrixItem)]
+        if self._config.getoption("failedfirst", False) or self._config.getoption("newfirst", False):
+            self.steps = in_order(steps, dict.fromkeys(steps, 0.0))
+        elif jobs(self._config, {step.matrix for step in steps}) == 1:
+            # Order gains nothing on one slot, and serial suites lean on theirs.
+            self.steps = in_order(steps, {step: step.test.cost or 0.0 for step in steps})
+        else:
+            history = shared(self._config)["history"]
+            known = [self._known_cost(item) or history.get(step.id) for step, item in by_step.items()]
+            self.steps = longest_first(steps, with_typical_cost(known))
+        if not hasattr(self._config, "workerinput"):
+            return [*ordinary, *by_step.values()]
+        self._keep_ties_on_one_worker(by_step)
+        return [*ordinary, *(by_step[step] for step in self.steps)]
+
+    def _keep_ties_on_one_worker(self, by_step: dict[Step, MatrixItem]) -> None:
+        if shared(self._config).get("loadgroup"):
+            of_xdist.honour_groups(self._config)
+        tied = {step.id: item for step, item in by_step.items() if step.tied or step.followers}
+        for number, group in enumerate(tied_groups(_unit(item, 0) for item in tied.values())):
+            for unit in group:
+                tied[unit.id].add_marker(pytest.mark.xdist_group(f"matrix-{number}"))
+
+    def _announce(self, before: list[pytest.Item], chosen: set[pytest.Item]) -> None:
+        if self._pulled_in:
+            of_pytest.take_back_deselection(self._config, chosen)
+        if dropped := [item for item in before if item not in chosen]:
+            self._config.hook.pytest_deselected(items=dropped)
+
+
+def name_of(item: pytest.Item) -> str:
+    return item.step.test.name if isinstance(item, MatrixItem) else item.nodeid
+
+
+def labels_of(item: pytest.Item) -> tuple[str, ...]:
+    """An ordinary test's markers serve as its labels."""
+    if isinstance(item, MatrixItem):
+        return item.step.test.labels
+    return tuple(marker.name for marker in item.iter_markers())
+
+
+def _steps(items: list[pytest.Item]) -> list[Step]:
+    return [item.step for item in items if isinstance(item, MatrixItem)]
+
+
+def _unit(item: pytest.Item, cost: float) -> Unit:
+    if not isinstance(item, MatrixItem):
+        return Unit(item.nodeid, cost)
+    step = item.step
+    assets = frozenset(map(step.id_of, step.matrix.assets_of(step.test)))
+    return Unit(step.id, cost, assets, tuple(earlier.id for earlier in step.tied.values()))

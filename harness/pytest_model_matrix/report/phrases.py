@@ -1,0 +1,46 @@
+"""How every report words its numbers and its results."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+
+from pytest_model_matrix.results import Outcome, Result
+
+
+def headline(result: Result) -> str:
+    return result.reason.strip().partition("\n")[0]
+
+
+def percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{fraction:.2%}"
+
+
+def points(fraction: float | None) -> str:
+    return "" if fraction is None else f"{100 * fraction:z.2f}"
+
+
+def times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}x"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.2f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def outcome_counts(results: Iterable[Result]) -> dict[Outcome, int]:
+    """How many tests have each outcome that occurs, the red ones first."""
+    counts = Counter(result.outcome for result in results)
+    red_first = sorted(Outcome, key=lambda outcome: not outcome.is_red)
+    return {outcome: counts[outcome] for outcome in red_first if counts[outcome]}
+
+
+def tally(results: Iterable[Result]) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in outcome_counts(results).items())
+
+
+def rerun_command(result: Result, node: str = "") -> str:
+    """`node` replaces its node id, which starts at pytest's root folder."""
+    return shlex.join(["pytest", node or result.nodeid or result.name, *result.rerun_flags])

@@ -1,0 +1,116 @@
+"""What became of each test. Every report is made from these types, and the JSON report is them."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+
+REPORT_VERSION = 1
+ORDINARY = "pytest"  # the kind of an ordinary test in the same run
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+    ERROR = "error"
+    BLOCKED = "blocked"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    FLAKY = "flaky"
+    INTERRUPTED = "interrupted"
+
+    @property
+    def succeeded(self) -> bool:
+        """The test ran and did its job, so others may build on it."""
+        return self in (Outcome.PASSED, Outcome.FLAKY)
+
+    @property
+    def is_timed(self) -> bool:
+        """Its seconds say how long the test takes."""
+        return self not in (Outcome.SKIPPED, Outcome.BLOCKED, Outcome.ERROR, Outcome.INTERRUPTED)
+
+    @property
+    def is_red(self) -> bool:
+        return not self.succeeded and self not in (Outcome.SKIPPED, Outcome.XFAILED)
+
+
+class Verdict(Struct):
+    """The judgement of one attempt. The first line of `reason` is its headline."""
+
+    outcome: Outcome
+    reason: str = ""
+    metrics: dict[str, Any] = {}
+    notes: list[str] = []
+
+
+class Result(Struct, kw_only=True):
+    name: str
+    outcome: Outcome
+    reason: str = ""
+    seconds: float = 0.0
+    metrics: dict[str, Any] = {}
+    notes: list[str] = []  # remarks that leave the verdict as it is
+    nodeid: str = ""  # unique in a run, where names may repeat between matrix files
+    kind: str = ""
+    labels: list[str] = []
+    attempts: int = 0
+    started: float | None = None  # seconds since the epoch
+    lane: str = field(default="", name="slot")  # its row of the timeline: a number, or an xdist worker
+    peak_memory: int | None = None  # bytes
+    output: str = ""  # the head and tail of the log
+    log: str = ""  # the whole log's path
+    rerun_flags: list[str] = []  # of a red test: what pytest needs beside its node id
+
+
+class Shard(Struct, frozen=True):
+    index: int  # from 1
+    count: int
+    fingerprint: str  # of the whole selection and how it was split
+    selected: int  # the number of tests in all shards together
+
+
+class Report(Struct, kw_only=True):
+    version: int = REPORT_VERSION
+    machine: dict[str, Any] = {}
+    tests: list[Result]
+    shard: Shard | None = None
+    withheld: list[str] = []  # opt-in tests that nobody asked for
+    problems: list[str] = []  # what fails the run, beyond its tests
+
+
+class TargetMetrics(Struct, kw_only=True):
+    """One way of running a model in a comparison. Without labels there are no accuracies."""
+
+    correct: int | None = None
+    samples: int
+    top1: float | None = None
+    top5: float | None = None
+    samples_per_second: float | None = None
+    cached: bool = False
+    ties: int | None = None  # samples whose best score is shared; the lowest class wins, as in argmax
+
+
+class Difference(Struct, kw_only=True):
+    """int8 against one reference. Accuracies are fractions, and a loss is positive."""
+
+    loss: float | None = None
+    allowed: float | None = None
+    interval: tuple[float, float] | None = None  # paired, 95%, on the loss
+    lost: int | None = None  # samples that only the reference got right
+    gained: int | None = None  # samples that only int8 got right
+    agreement: float | None = None
+    cosine: float | None = None  # of the worst sample
+    speedup: float | None = None
+
+
+class ComparisonMetrics(Struct, kw_only=True, omit_defaults=True):
+    """The `metrics` of a quant, quant2 or nlp test."""
+
+    fp32: TargetMetrics | None = None
+    quant: TargetMetrics | None = None
+    int8: TargetMetrics
+    against: dict[str, Difference]  # by reference: "fp32", "quant"
+    integer_kernels: dict[str, int] = {}  # by op type
+    float_kernels: list[str] = []  # nodes with quantized weights that ran in float

@@ -1,0 +1,122 @@
+"""`.harness/`: a folder for each of the last few runs, their logs, and how long tests took."""
+
+import contextlib
+import json
+import os
+import re
+import threading
+import time
+import zlib
+from pathlib import Path
+
+from pytest_model_matrix.display import printable
+from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents
+from pytest_model_matrix.store.locks import try_lock
+
+RUNS_KEPT = 5
+_RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
+_UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
+HEAD_BYTES, HEAD_LINES = 4_000, 30
+TAIL_BYTES, TAIL_LINES = 12_000, 100
+
+
+def new_run_name() -> str:
+    microseconds = time.time_ns() // 1000
+    second = time.strftime("%Y%m%d-%H%M%S", time.gmtime(microseconds // 1_000_000))
+    return f"{second}-{microseconds % 1_000_000:05x}{os.urandom(2).hex()[:3]}"
+
+
+class RunFolder:
+    """xdist workers on one machine share it. While any of them lives, it is not cleared away."""
+
+    def __init__(self, project: Path, name: str) -> None:
+        self._home = project / ".harness"
+        self.path = self._home / "runs" / name
+        try:
+            (self.path / "logs").mkdir(parents=True, exist_ok=True)
+            self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
+            (self._home / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise HarnessError(f"cannot make {self.path}: {describe_os_error(error)}") from None
+        self._tidying = threading.Thread(target=self._remove_old_runs, name="harness-tidy")
+        self._tidying.start()
+
+    def out(self, id: str) -> str:
+        return f"{self.path}{os.sep}{_file_name(id)}"
+
+    def log(self, id: str) -> str:
+        return f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.log"
+
+    def set_aside(self, id: str, attempt: int) -> None:
+        """Keep what an attempt left, out of the next one's sight."""
+        for path in (self.out(id), self.log(id)):
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(path, f"{path}.attempt-{attempt}")
+
+    def close(self) -> None:
+        self._tidying.join()
+        if self._in_use:
+            self._in_use.release()
+
+    def make_latest(self) -> None:
+        link = self.path / f".latest-{os.getpid()}"
+        with contextlib.suppress(OSError):  # Windows may not allow links; the names sort by time as well
+            link.symlink_to(self.path.relative_to(self._home), target_is_directory=True)
+            link.replace(self._home / "latest")
+
+    def _remove_old_runs(self) -> None:
+        with contextlib.suppress(OSError):  # another run may be at the same job
+            runs = sorted(run for run in self.path.parent.iterdir() if _RUN_NAME.fullmatch(run.name))
+            for run in runs[:-RUNS_KEPT]:
+                if run.name < self.path.name and not _is_in_use(run):
+                    remove(run)
+
+
+def _is_in_use(run: Path) -> bool:
+    for file in run.glob(".in-use/*"):
+        lock = try_lock(file)
+        if lock is None:
+            return True
+        lock.release()
+    return False
+
+
+def _file_name(id: str) -> str:
+    """Readable, safe on any file system, and different for each test."""
+    readable = _UNSAFE.sub("-", id.partition("::")[2]).strip("-")[:80] or "test"
+    encoded = id.encode(errors="surrogateescape")
+    return f"{readable}-{zlib.crc32(encoded):08x}"
+
+
+def read_history(project: Path) -> dict[str, float]:
+    """Seconds by node id. It only orders a run, so a damaged file is as good as none."""
+    try:
+        history = json.loads((project / ".harness" / "history.json").read_bytes())
+        return {id: float(seconds) for id, seconds in history.items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def add_to_history(project: Path, seconds: dict[str, float]) -> None:
+    with contextlib.suppress(OSError):
+        history = json.dumps(read_history(project) | seconds)
+        replace_contents(project / ".harness" / "history.json", history.encode())
+
+
+def excerpt(path: str | os.PathLike[str]) -> str:
+    """The log's head and tail, as printable text. Empty for an empty or missing log."""
+    try:
+        size = os.stat(path).st_size
+        if size == 0:
+            return ""
+        with open(path, "rb") as file:
+            head = b"".join(file.read(HEAD_BYTES).splitlines(keepends=True)[:HEAD_LINES])
+            file.seek(max(len(head), size - TAIL_BYTES))
+            tail = b"".join(file.read(TAIL_BYTES).splitlines(keepends=True)[-TAIL_LINES:])
+    except OSError:
+        return ""
+    left_out = size - len(head) - len(tail)
+    if left_out > 0:
+        head = head.removesuffix(b"\n") + f"\n[... {left_out:,} bytes left out ...]\n".encode()
+    return printable((head + tail).decode(errors="backslashreplace"))

@@ -1,0 +1,92 @@
+"""Who may start, given the free slots and the locks: in this process, and among the xdist workers."""
+
+import contextlib
+import hashlib
+import heapq
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_model_matrix.plan.steps import Step
+from pytest_model_matrix.store.files import POLL_SECONDS, Cancelled
+from pytest_model_matrix.store.locks import locked, try_lock
+
+
+@dataclass(order=True, slots=True)
+class Claim:
+    """Work that waits for its turn: a test, or the building of something that tests use."""
+
+    priority: int  # lowest first
+    slots: int = field(compare=False)
+    locks: tuple[str, ...] = field(compare=False)
+    work: Callable[..., Any] = field(compare=False)  # given a Lane, in a thread of its own
+    done: Callable[[Any], None] = field(compare=False)  # given what `work` returned, in the runner's thread
+    step: Step | None = field(compare=False, default=None)
+
+
+class Admission:
+    def __init__(self, slots: int) -> None:
+        self._free = slots
+        self._queue: list[Claim] = []
+        self._held: set[str] = set()
+        self._parked: dict[str, list[Claim]] = defaultdict(list)  # by the lock that they wait for
+
+    def push(self, claim: Claim) -> None:
+        heapq.heappush(self._queue, claim)
+
+    def admit(self) -> Iterator[Claim]:
+        while self._queue:
+            claim = self._queue[0]
+            lock = next((name for name in claim.locks if name in self._held), None)
+            if lock is not None:
+                self._parked[lock].append(heapq.heappop(self._queue))
+            elif claim.slots > self._free:
+                return  # nothing overtakes it, or a wide test would starve
+            else:
+                self._free -= claim.slots
+                self._held.update(claim.locks)
+                yield heapq.heappop(self._queue)
+
+    def release(self, claim: Claim) -> None:
+        self._free += claim.slots
+        self._held.difference_update(claim.locks)
+        for lock in claim.locks:
+            for parked in self._parked.pop(lock, ()):
+                self.push(parked)
+
+    def withdraw(self, is_unwanted: Callable[[Claim], bool]) -> None:
+        for claims in (self._queue, *self._parked.values()):
+            claims[:] = sorted(claim for claim in claims if not is_unwanted(claim))
+
+
+class MachineLocks:
+    def __init__(self, folder: Path, slots: int) -> None:
+        self._folder = folder
+        self._slots = slots
+
+    @contextlib.contextmanager
+    def holding(self, claim: Claim, cancel: threading.Event) -> Iterator[None]:
+        """Names are taken in order and before slots, so that no two workers wait for each other."""
+        with contextlib.ExitStack() as held:
+            for name in sorted(claim.locks):
+                file = self._folder / f"lock-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+                held.enter_context(locked(file, cancel))
+            # One worker gathers slots at a time, which reserves them for a test that needs several.
+            with locked(self._folder / "turn", cancel):
+                self._gather_slots(claim.slots, held, cancel)
+            yield
+
+    def _gather_slots(self, count: int, held: contextlib.ExitStack, cancel: threading.Event) -> None:
+        taken: set[int] = set()
+        while True:
+            for number in range(self._slots):
+                if number not in taken and (lock := try_lock(self._folder / f"slot-{number}")):
+                    held.callback(lock.release)
+                    taken.add(number)
+                    if len(taken) == count:
+                        return
+            if cancel.wait(POLL_SECONDS):
+                raise Cancelled

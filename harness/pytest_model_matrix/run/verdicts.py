@@ -1,0 +1,111 @@
+"""From how a process ended to what that means for its test."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from pytest_model_matrix.child.call import Call
+from pytest_model_matrix.child.context import JournalLine, read_journal
+from pytest_model_matrix.display import counted, printable, redact, some_of
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.kinds.command import ProcessKeys, judge_output
+from pytest_model_matrix.results import Outcome, Verdict
+from pytest_model_matrix.run.jobs import Exit, Job
+
+WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)  # exit codes such as an access violation's
+MAX_LEFTOVERS_NAMED = 10
+
+_SIGNAL_CAUSES = {
+    "SIGKILL": "sent from outside, often by the system when memory runs out",
+    "SIGILL": "an instruction that this CPU does not have",
+}
+# The frames under every kind, which say nothing about the test.
+_OWN_FRAMES = (
+    os.path.join("pytest_model_matrix", "child", "main.py"),
+    os.path.join("pytest_model_matrix", "run", "supervisor", "warm.py"),
+    'File "<string>", line 1 in <module>',
+)
+
+
+def judge_command(keys: ProcessKeys, job: Job, exit: Exit) -> Verdict:
+    verdict = _abnormal_end(job, exit, stage="")
+    if verdict is None:
+        try:
+            verdict = judge_output(keys, exit.code, job.log, job.timeout)
+        except SetupError as error:
+            verdict = Verdict(Outcome.ERROR, str(error))
+    return _finished(verdict, job, exit)
+
+
+def judge_call(job: Job, exit: Exit) -> Verdict:
+    assert isinstance(job.work, Call)
+    last = JournalLine() if exit.start_error else read_journal(Path(job.work.journal))
+    abnormal = _abnormal_end(job, exit, last.stage)
+    if abnormal is None and (exit.code != 0 or last.verdict is None):
+        when = "after" if last.verdict else "before"
+        reason = f"exited with code {exit.code} {when} giving a result{_during(last.stage)}"
+        abnormal = Verdict(Outcome.CRASHED, reason)
+
+    if last.verdict and (abnormal is None or last.verdict.outcome.is_red):
+        verdict = last.verdict
+        if abnormal:
+            verdict.notes.append(f"after the failure: {abnormal.reason}")
+    else:
+        assert abnormal is not None
+        verdict = abnormal
+    return _finished(verdict, job, exit)
+
+
+def describe_leftovers(leftovers: list[str]) -> str:
+    names = some_of(leftovers, MAX_LEFTOVERS_NAMED)
+    return f"killed {counted(len(leftovers), 'leftover process', 'leftover processes')}: {names}"
+
+
+def _finished(verdict: Verdict, job: Job, exit: Exit) -> Verdict:
+    if exit.leftovers and not job.keep_leftovers:
+        verdict.notes.append(describe_leftovers(exit.leftovers))
+    if verdict.reason:
+        verdict.reason = printable(redact(verdict.reason))
+    verdict.notes = [printable(redact(note)) for note in verdict.notes]
+    return verdict
+
+
+def _abnormal_end(job: Job, exit: Exit, stage: str) -> Verdict | None:
+    """The ends that no key excuses."""
+    if exit.interrupted:
+        return Verdict(Outcome.INTERRUPTED, f"interrupted{_during(stage)}")
+    if exit.timed_out:
+        return Verdict(Outcome.TIMEOUT, f"timed out after {job.timeout:g} s{_during(stage)}{_stack(exit)}")
+    if exit.start_error:
+        return Verdict(Outcome.ERROR, f"could not start: {exit.start_error}")
+    if exit.lost or exit.code is None:
+        return Verdict(Outcome.CRASHED, f"the process that supervised it was killed{_during(stage)}")
+    if exit.code < 0:
+        name, cause = _signal(-exit.code)
+        return Verdict(Outcome.CRASHED, f"killed by {name}{_during(stage)} ({cause}){_stack(exit)}")
+    if sys.platform == "win32" and exit.code in WINDOWS_EXCEPTIONS:
+        return Verdict(Outcome.CRASHED, f"ended by exception {exit.code:#x}{_during(stage)}{_stack(exit)}")
+    if exit.log_error:
+        return Verdict(Outcome.ERROR, f"its output could not be saved: {job.log}: {exit.log_error}")
+    return None
+
+
+def _during(stage: str) -> str:
+    return f", in the stage '{stage}'" if stage else ""
+
+
+def _signal(number: int) -> tuple[str, str]:
+    try:
+        name = signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}", "a real-time signal"
+    return name, _SIGNAL_CAUSES.get(name) or str(signal.strsignal(number)).lower()
+
+
+def _stack(exit: Exit) -> str:
+    stack = exit.stack.partition("\nExtension modules:")[0].strip()
+    lines = stack.splitlines()
+    if _OWN_FRAMES[0] in stack:
+        lines = [line for line in lines if not any(frame in line for frame in _OWN_FRAMES)]
+    return "\n\n" + "\n".join(lines) if lines else ""

@@ -1,0 +1,168 @@
+"""Turning an entry of `assets` into a path."""
+
+import contextlib
+import errno
+import functools
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.cache import Cache
+from pytest_model_matrix.store.files import algorithm_of, describe_os_error, stamp_of
+from pytest_model_matrix.store.keys import Asset
+from pytest_model_matrix.store.progress import Progress
+from pytest_model_matrix.store.recipes import recipe
+from pytest_model_matrix.store.sources import (
+    Source,
+    describe_mismatch,
+    download_entry,
+    is_archive_name,
+    source_of,
+)
+
+if TYPE_CHECKING:
+    from pytest_model_matrix.store.fetcher import Fetcher
+
+# Stands for `$out` in a built asset's command and env, since that folder is chosen only under the lock.
+OUT_PLACEHOLDER = "<harness:out>"
+_FILES_AT_ONCE = 4
+
+RunCommand = Callable[[list[str], dict[str, str | None]], None]
+
+
+def obtain(
+    name: str,
+    asset: Asset,
+    *,
+    cache: Cache,
+    root: Path,
+    offline: bool,
+    progress: Progress,
+    cancel: threading.Event,
+    run_command: RunCommand,
+    uses: Iterable[Path] = (),
+) -> Path:
+    """Return the asset's file or folder, verified. Raises SetupError.
+
+    `uses` has the paths of the assets and models that a built asset names.
+    """
+    request = _Request(name, asset, cache, root, offline, progress, cancel)
+    with naming_asset(name, cache):
+        if asset.unpinned():
+            raise SetupError("it has no checksum; `harness pin` writes one")
+        if asset.command:
+            return request.built(run_command, list(uses))
+        if asset.path:
+            return request.local(root / asset.path)
+        if asset.files:
+            return request.gathered()
+        return request.downloaded(source_of(name, asset, None, root))
+
+
+@contextlib.contextmanager
+def naming_asset(name: str, cache: Cache) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise SetupError(f"asset {name!r}: {error}") from None
+    except OSError as error:
+        problem = describe_os_error(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            way_out = "free some with `harness cache prune`, or move the cache with HARNESS_CACHE"
+            problem = f"no room in {cache.root} ({error.strerror}); {way_out}"
+        raise SetupError(f"asset {name!r}: {problem}") from None
+
+
+@dataclass
+class _Request:
+    name: str
+    asset: Asset
+    cache: Cache
+    root: Path
+    offline: bool
+    progress: Progress
+    cancel: threading.Event
+
+    @property
+    def _fetcher(self) -> "Fetcher":
+        from pytest_model_matrix.store.fetcher import Fetcher
+
+        return Fetcher(self.cache, self.offline, self.progress, self.cancel)
+
+    def downloaded(self, source: Source) -> Path:
+        if source.unpack:
+            entry = self.cache.fetched_entry("unpacked", source.checksum)
+            return self.cache.ensure(
+                entry, lambda folder: self._fetcher.unpack_download(source, folder), source.label, self.cancel
+            )
+        folder = self.cache.find(download_entry(self.cache, source), self.cancel)
+        return folder / source.file_name if folder else self._fetcher.file(source)
+
+    def local(self, path: Path) -> Path:
+        expected = self.asset.checksum
+        if not path.exists():
+            raise SetupError(f"{path} does not exist")
+        if path.is_dir():
+            if expected or self.asset.unpack:
+                raise SetupError(f"{path} is a folder, which cannot have a checksum or be unpacked")
+            return path
+        unpack = is_archive_name(path.name) if self.asset.unpack is None else self.asset.unpack
+        if not unpack and not expected:
+            return path
+        stamp = stamp_of(path.stat())
+        checksum = self.cache.checksum(path, algorithm_of(expected or "sha256"), self.cancel)
+        if expected and checksum != expected:
+            raise SetupError(f"{path}: {describe_mismatch(expected, checksum)}")
+        if not unpack:
+            return path
+
+        def fill(folder: Path) -> dict[str, str]:
+            checksums = self._fetcher.unpack_file(self.name, path, folder)
+            if stamp_of(path.stat()) != stamp:
+                raise SetupError(f"{path} changed while it was being unpacked")
+            return checksums
+
+        return self.cache.ensure(self.cache.fetched_entry("unpacked", checksum), fill, self.name, self.cancel)
+
+    def gathered(self) -> Path:
+        sources = {file: source_of(self.name, self.asset, file, self.root) for file in self.asset.files}
+        key = {file: [source.checksum, source.unpack] for file, source in sources.items()}
+
+        def fill(folder: Path) -> dict[str, str]:
+            with ThreadPoolExecutor(_FILES_AT_ONCE, "harness-fetch") as pool:
+                list(pool.map(functools.partial(self._gather, folder), sources, sources.values()))
+            return {file: it.checksum for file, it in sources.items() if it.checksum and not it.unpack}
+
+        return self.cache.ensure(self.cache.fetched_entry("files", key), fill, self.name, self.cancel)
+
+    def _gather(self, folder: Path, file: str, source: Source) -> None:
+        try:
+            original = self.downloaded(source)
+        except SetupError as error:
+            raise SetupError(f"{file}: {error}") from None
+        # A copy, since ONNX refuses external weights that are links of either sort.
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        if source.unpack:
+            shutil.copytree(original, folder / file, symlinks=True)
+        else:
+            shutil.copyfile(original, folder / file)
+
+    def built(self, run_command: RunCommand, uses: list[Path]) -> Path:
+        def fill(folder: Path) -> None:
+            def bound(text: str) -> str:
+                return text.replace(OUT_PLACEHOLDER, str(folder))
+
+            env = {variable: value and bound(value) for variable, value in self.asset.env.items()}
+            with self.progress.activity("building", self.name):
+                run_command([bound(word) for word in self.asset.command], env)
+                if not os.listdir(folder):
+                    raise SetupError("its command succeeded, but wrote nothing into $out")
+
+        key = recipe(self.asset, uses, self.cache, self.root, self.cancel)
+        return self.cache.ensure(self.cache.computed_entry("built", key), fill, self.name, self.cancel)

@@ -1,0 +1,120 @@
+"""Where one file comes from: what its URLs say, and what its asset's keys add."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.cache import Cache
+from pytest_model_matrix.store.entry import Entry
+from pytest_model_matrix.store.files import algorithm_of, hex_of
+from pytest_model_matrix.store.keys import Asset, Download
+
+Origin = tuple[str, str, int]
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_FILE_PREFIX = re.compile(r"file:(//localhost(?=/)|//)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
+_ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zstd?))$", re.IGNORECASE)
+
+
+def is_remote(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def origin_of(url: str) -> Origin | None:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme]
+    except (ValueError, KeyError):
+        return None
+
+
+def check_url(url: str) -> None:
+    if is_remote(url) and origin_of(url) is None:
+        # Not shown: the usual cause is a password with a character that ends the host's part early.
+        raise SetupError("a URL's host or port is not valid; in a password, write / ? # as %2F %3F %23")
+
+
+def shown_url(url: str) -> str:
+    """The URL without its user, password and query."""
+    if not is_remote(url):
+        return re.sub(r"\?.*", "?***", re.sub(r"^[^/@]*:[^/@]*@", "***@", url), flags=re.DOTALL)
+    parts = urlsplit(url)
+    _, credentials, host = parts.netloc.rpartition("@")
+    return (
+        f"{parts.scheme}://{'***@' if credentials else ''}{host}{parts.path}{'?***' if parts.query else ''}"
+    )
+
+
+def local_path(url: str, root: Path) -> Path:
+    """The file that a `file:` URL or a plain path names."""
+    prefix = _FILE_PREFIX.match(url)
+    return root / (unquote(url[prefix.end() :]) if prefix else url)
+
+
+def file_name_of(url: str) -> str:
+    name = unquote(urlsplit(url).path) if is_remote(url) else local_path(url, Path()).name.partition("?")[0]
+    name = re.sub(r'[\\:*?"<>|\x00-\x1f]', "_", name.rpartition("/")[2])
+    return name[-100:] if name.strip(".") else "download"
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    mirrors: list[str] = field(repr=False)
+    file_name: str
+    checksum: str | None  # None only while pinning.
+    unpack: bool
+    root: Path
+    headers: Mapping[str, str] = field(repr=False)
+    origin: Origin | None  # The only one that is sent `headers`.
+
+
+def is_archive_name(name: str) -> bool:
+    return bool(_ARCHIVE_SUFFIX.search(name))
+
+
+def source_of(name: str, asset: Asset, file: str | None, root: Path) -> Source:
+    """The asset's own download, or that of one of its `files`."""
+    keys: Download = asset if file is None else asset.files[file]
+    mirrors = [url.strip() for url in keys.url]
+    for url in mirrors:
+        check_url(url)
+    origin = origin_of(mirrors[0])
+    headers = dict(keys.headers)
+    if file is not None and origin == origin_of(next(iter(asset.files.values())).url[0].strip()):
+        headers = asset.headers | headers
+    names = [file_name_of(url) for url in mirrors]
+    by_suffix = file is None and any(map(is_archive_name, names))
+    return Source(
+        label=name if file is None else f"{name}/{file}",
+        mirrors=mirrors,
+        file_name=names[0],
+        checksum=keys.checksum,
+        unpack=by_suffix if keys.unpack is None else keys.unpack,
+        root=root,
+        headers={header: _header_value(header, value) for header, value in headers.items()},
+        origin=origin,
+    )
+
+
+def _header_value(header: str, value: str) -> str:
+    value = value.strip()  # A token read from a file often ends in a newline.
+    if not (value.isascii() and value.isprintable()):
+        raise SetupError(f"the value of the header {header} holds a line break or is not ASCII")
+    return value
+
+
+def describe_mismatch(expected: str, found: str) -> str:
+    lines = [
+        f"the {algorithm_of(expected)} checksum does not match",
+        f"expected {hex_of(expected)}",
+        f"got      {hex_of(found)}",
+    ]
+    return "\n    ".join(lines)
+
+
+def download_entry(cache: Cache, source: Source) -> Entry:
+    return cache.fetched_entry("downloads", [source.checksum, source.file_name])

@@ -1,1 +1,0 @@
-"""This folder goes on a Python test's PYTHONPATH, so it holds nothing but `sitecustomize`."""
