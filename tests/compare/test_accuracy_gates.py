@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from support import models
 
-from pytest_model_matrix.results import ComparisonMetrics
+from pytest_model_matrix.measures import ComparisonMetrics
 
 ONE_HOT = np.eye(50, dtype=np.float32)
 LABELS = np.arange(50) % 10

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from pytest_model_matrix.results import ComparisonMetrics, Difference, Outcome, Result, TargetMetrics
+from pytest_model_matrix.measures import ComparisonMetrics, Difference, TargetMetrics
+from pytest_model_matrix.results import Outcome, Result
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>\"'&amp; ]]> `a` | *b* [c](d) @e {{ 7*7 }}"
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from pytest_model_matrix.display import table
+from pytest_model_matrix.measures import ComparisonMetrics, Difference, TargetMetrics
 from pytest_model_matrix.report.phrases import percent, points, times
-from pytest_model_matrix.results import ComparisonMetrics, Difference, Outcome, Result, TargetMetrics
+from pytest_model_matrix.results import Outcome, Result
 
 HEADINGS = (
     "comparison", "samples", "int8", "against", "top-1", "loss", "allowed", "agreement", "cosine",

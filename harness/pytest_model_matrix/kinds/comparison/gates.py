@@ -9,7 +9,7 @@ from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.kinds.comparison import QuantKeys, Target
 from pytest_model_matrix.kinds.comparison.metrics import Comparison
-from pytest_model_matrix.results import TargetMetrics
+from pytest_model_matrix.measures import TargetMetrics
 
 _FEW_TIES = 4
 _MOST_DIGITS = 12

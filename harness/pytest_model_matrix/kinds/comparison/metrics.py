@@ -11,7 +11,7 @@ from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.kinds.comparison import Quant2Keys, QuantKeys, Target
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.predictions import Predictions
-from pytest_model_matrix.results import Difference, TargetMetrics
+from pytest_model_matrix.measures import Difference, TargetMetrics
 
 _TOP = 5
 _Z = 1.959964  # 95%, two-sided

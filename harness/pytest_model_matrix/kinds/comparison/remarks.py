@@ -7,8 +7,8 @@ from pytest_model_matrix.display import table
 from pytest_model_matrix.kinds.comparison import DEFAULT_THRESHOLD, Quant2Keys, Target
 from pytest_model_matrix.kinds.comparison.gates import accuracy, spare_samples
 from pytest_model_matrix.kinds.comparison.metrics import Comparison, samples_needed
+from pytest_model_matrix.measures import TargetMetrics
 from pytest_model_matrix.models.keys import Int8Keys
-from pytest_model_matrix.results import TargetMetrics
 
 _NEARLY_ENOUGH = 1.25
 

@@ -38,13 +38,13 @@ from pytest_model_matrix.kinds.comparison.predictions import (
 )
 from pytest_model_matrix.kinds.comparison.remarks import score_table
 from pytest_model_matrix.machine import usable_cores
+from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
 from pytest_model_matrix.models.sessions import Session
-from pytest_model_matrix.results import ComparisonMetrics, TargetMetrics
 
 _SAMPLES_DIAGNOSED = 8
 _SAMPLES_PROFILED = 16
