@@ -4,10 +4,11 @@ import importlib.util
 import math
 import os
 import platform
+import shlex
 import sys
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 PLATFORM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
 _DISTRIBUTIONS = {"PIL": "[Pp]illow"}
@@ -64,6 +65,77 @@ def runtime_binaries() -> list[Path]:
         return []
     files = (Path(spec.origin).parent / "capi").glob("*onnxruntime*")
     return sorted(file for file in files if file.is_file() and file.suffix not in (".py", ".pyi"))
+
+
+class _Runtime(NamedTuple):
+    """A distribution that installs the package `onnxruntime`, as onnxruntime-gpu and its like all do."""
+
+    name: str
+    version: str
+    site: Path
+    installer: str
+
+
+def mixed_runtime_problem() -> str | None:
+    """What is wrong and how to mend it, if one build of onnxruntime overwrites or hides another.
+
+    Tests that are guarded by the lost provider would be skipped, and the run would be green.
+    """
+    installed = _installed_runtimes()
+    wanted = next((it for it in installed if it.name != "onnxruntime"), None)
+    if wanted is None:
+        return None
+    last_in_the_way = max(index for index, it in enumerate(installed) if it.site == wanted.site)
+    others = [it for it in installed[: last_in_the_way + 1] if it is not wanted]
+    if others:
+        builds = " and ".join(f"{it.name} {it.version}" for it in (*others, wanted))
+        problem = f"{builds} are installed together, and each replaces the other's files and providers"
+    elif not runtime_binaries():
+        problem = f"the files of {wanted.name} were removed together with another build of onnxruntime"
+    else:
+        return None
+    commands = [*map(_removal, others), _reinstallation(wanted)]
+    lines = [f"{problem}. To keep {wanted.name}, run:", "", *(f"  {command}" for command in commands)]
+    if any(it.name == "onnxruntime" and it.installer == "uv" for it in others):
+        override = """override-dependencies = ["onnxruntime; sys_platform == 'never'"]"""
+        lines += ["", "In a uv project, also add under [tool.uv] in pyproject.toml:", "", f"  {override}"]
+    return "\n".join(lines)
+
+
+def _installed_runtimes() -> list[_Runtime]:
+    """In the order in which an import searches."""
+    runtimes = []
+    for site in dict.fromkeys(Path(entry).resolve() for entry in sys.path):
+        for folder in sorted([*site.glob("onnxruntime*.dist-info"), *site.glob("ort_nightly*.dist-info")]):
+            # onnxruntime-extensions, onnxruntime-genai and plugin providers have packages of their own.
+            if "\nonnxruntime/__init__.py," in "\n" + _read(folder / "RECORD"):
+                name, _, version = folder.stem.partition("-")
+                installer = _read(folder / "INSTALLER").strip()
+                runtimes.append(_Runtime(name.replace("_", "-"), version, site, installer))
+    return runtimes
+
+
+def _removal(runtime: _Runtime) -> str:
+    if runtime.installer == "conda":
+        return f"conda remove -y --force -p {_quoted(sys.prefix)} onnxruntime"
+    if runtime.installer == "uv":
+        return f"uv pip uninstall -p {_quoted(sys.executable)} {runtime.name}"
+    return f"{_quoted(sys.executable)} -m pip uninstall -y {runtime.name}"
+
+
+def _reinstallation(runtime: _Runtime) -> str:
+    if runtime.installer == "conda":  # whose builds all have one name
+        return f"conda install -y --force-reinstall -p {_quoted(sys.prefix)} onnxruntime"
+    what = f"--force-reinstall --no-deps {runtime.name}=={runtime.version}"
+    if runtime.installer == "uv":
+        return f"uv pip install -p {_quoted(sys.executable)} {what}"
+    return f"{_quoted(sys.executable)} -m pip install {what}"
+
+
+def _quoted(path: str) -> str:
+    if PLATFORM == "windows":
+        return f'"{path}"' if " " in path else path
+    return shlex.quote(path)
 
 
 def describe() -> dict[str, Any]:
