@@ -1,7 +1,14 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 from support import models
+
+from pytest_model_matrix.models.keys import RuntimeKeys
+from pytest_model_matrix.models.proof import open_proven
+from pytest_model_matrix.models.sessions import open_session
+from pytest_model_matrix.store.cache import Cache
 
 WHOLE_WEIGHTS = np.random.default_rng(0).integers(-8, 8, (32, 16))
 
@@ -197,3 +204,74 @@ def test_ops_to_quantize_lets_an_int8_op_see_through_a_reshape(bench):
     )
     models.edited(keys["quant_model"], keys["quant_model"], reshape_first)
     assert bench.compare(**keys, ops_to_quantize=["matmul"]).failure is None
+
+
+def census(path, **runtime):
+    with closing(Cache(path.parent / "cache")) as cache:
+        keys = RuntimeKeys(**runtime)
+        return open_proven(path, keys, threads=1, cache=cache, key=path.name, scratch=path.parent)[1]
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "zero_points", "options"),
+    [
+        (4, 32, None, {}),
+        (8, 128, np.uint8, {}),
+        (4, 32, np.float32, {}),
+        (2, 32, None, {}),
+        (4, 32, None, {"session.disable_prepacking": "1"}),
+        (4, 32, None, {"mlas.qnbit.force_fp32": "1"}),
+    ],
+)
+def test_packed_weights_count_as_the_kernel_really_treats_them(tmp_path, bits, block, zero_points, options):
+    generator, blocks = np.random.default_rng(0), 512 // block
+    stored = {
+        "packed": generator.integers(0, 256, (8, blocks, block * bits // 8), np.uint8),
+        "scales": np.ones((8, blocks), np.float32),
+        **({"zero_points": np.ones((8, blocks), zero_points)} if zero_points else {}),
+    }
+    feed = {"x": np.float32(generator.standard_normal((4, 512)))}
+    outputs = []
+    for level in (1, 4):
+        attributes = f"K = 512, N = 8, bits = {bits}, block_size = {block}, accuracy_level = {level}"
+        body = f"y = com.microsoft.MatMulNBits<{attributes}>(x, {', '.join(stored)})"
+        text = f"g (float[n, 512] x) => (float[n, 8] y) {{ {body} }}"
+        path = models.save_text_model(tmp_path / "m.onnx", text, **stored)
+        outputs.append(open_session(path, RuntimeKeys(session_options=options)).run(feed)["y"])
+    is_rounded = np.abs(outputs[0] - outputs[1]).max() > 1e-4 * np.abs(outputs[0]).max()
+    assert census(path, session_options=options).int8_share == is_rounded
+
+
+@pytest.mark.parametrize(
+    ("product", "shape"),
+    [
+        ("y = ConvTranspose(x, w)", (4, 4, 1)),
+        ('y = Einsum<equation = "abc,bd->adc">(x, w)', (4, 4)),
+        ("y = RNN<hidden_size = 4>(x, w, w)", (1, 4, 4)),
+    ],
+)
+def test_every_kind_of_product_is_seen_in_float(tmp_path, product, shape):
+    text = f"g (float[4, 4, 4] x) => (y) {{ w = DequantizeLinear(q, step)\n[product] {product} }}"
+    path = models.save_text_model(tmp_path / "m.onnx", text, q=np.ones(shape, np.int8), step=np.float32(1))
+    proof = census(path)
+    assert (proof.fallbacks, proof.int8_share) == (["product"], 0)
+
+
+def test_an_integer_sum_between_float_products_proves_nothing(bench, deep):
+    failure = bench.compare(**deep.keys(ops_to_quantize=["Add"])).headline
+    assert "every product of deep_qdq.onnx ran in float; only QLinearAdd ran in integers" in failure
+
+
+def test_under_half_of_the_weights_in_integers_fails_unless_the_test_says_so(bench, deep):
+    one = models.quantize_static(
+        deep.fp32, bench / "one.onnx", {"x": deep.images}, nodes_to_quantize=["conv4", "relu4"]
+    )
+    assert census(one, level="extended").int8_share == 2304 / (432 + 7 * 2304 + 2560)
+    assert (
+        "half must, unless the test sets min_int8_share"
+        in bench.compare(**deep.keys(quant_model=one)).headline
+    )
+    assert "only partly int8" in bench.save(quant_model=one).headline
+    assert bench.compare(**deep.keys(quant_model=one, min_int8_share=0.1)).failure is None
+    chosen = deep.keys(ops_to_quantize=["fc"], min_int8_share=0.5)
+    assert bench.compare(**chosen).headline.endswith("min_int8_share is 50.00%")

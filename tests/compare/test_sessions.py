@@ -9,18 +9,19 @@ from support import models
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.machine import usable_cores
+from pytest_model_matrix.models.config_entries import entry_problem
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.sessions import open_session
 
 
-def test_a_provider_that_is_not_installed_fails(bench, deep):
-    judged = bench.compare(**deep.keys(provider="DnnlExecutionProvider"))
-    assert judged.headline == "the provider DnnlExecutionProvider is not installed"
+def test_a_provider_that_is_not_installed_is_an_error_and_no_verdict_on_the_model(bench, deep):
+    with pytest.raises(SetupError, match="the provider DnnlExecutionProvider is not installed"):
+        bench.compare(**deep.keys(provider="DnnlExecutionProvider"))
 
 
 def test_a_misspelt_provider_gets_a_suggestion(deep):
-    with pytest.raises(Failure, match="did you mean 'CPUExecutionProvider'"):
+    with pytest.raises(SetupError, match="did you mean 'CPUExecutionProvider'"):
         open_session(deep.fp32, RuntimeKeys(provider="CpuExecutionProvider"))
 
 
@@ -48,11 +49,23 @@ def test_threads_are_capped_and_options_reach_the_runtime(deep):
         ({"enable_mem_patern": "1"}, "did you mean 'enable_mem_pattern'"),
         ({"enable_mem_pattern": "maybe"}, "true or false"),
         ({"intra_op_num_threads": "4"}, "own key 'threads'"),
+        ({"session.x64quantprecission": "1"}, "did you mean 'session.x64quantprecision'"),
+        ({"session.disable_prepack": "1"}, "did you mean 'session.disable_prepacking'"),
+        ({"ession.disable_prepacking": "1"}, "did you mean 'session.disable_prepacking'"),
     ],
 )
 def test_session_options_that_would_do_nothing_are_refused(options, said):
     with pytest.raises(KeyProblem, match=said):
         RuntimeKeys(session_options=options)
+
+
+def test_a_session_option_is_real_if_any_build_has_it(deep):
+    of_other_builds = {"mlas.enable_gemm_fastmath_arm64_bfloat16": "1", "ep.dml.disable_graph_fusion": "1"}
+    open_session(deep.fp32, RuntimeKeys(session_options=of_other_builds))
+    assert entry_problem("memory.enable_memory_arena_shrinkage") is None  # only the binary has this one
+    unheard_of = RuntimeKeys(session_options={"session.go_faster": "1"})
+    with pytest.raises(SetupError, match=r"unknown session option 'session\.go_faster'"):
+        open_session(deep.fp32, unheard_of)
 
 
 def test_the_runtimes_errors_come_without_codes_or_source_lines(tmp_path):

@@ -1,7 +1,9 @@
 """Which nodes of a graph compute in integers, and which were meant to but compute in float."""
 
+import math
 from collections import ChainMap, Counter
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -18,45 +20,40 @@ QDQ_OPS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 # The kernels that do a model's multiplying. The other integer kernels are all named QLinear-something.
 INTEGER_PRODUCTS = frozenset(
-    {
-        "ConvInteger",
-        "DynamicQuantizeLSTM",
-        "DynamicQuantizeMatMul",
-        "MatMulInteger",
-        "MatMulInteger16",
-        "MatMulIntegerToFloat",
-        "QAttention",
-        "QGemm",
-        "QLinearConv",
-        "QLinearConvTranspose",
-        "QLinearMatMul",
-        "QOrderedAttention",
-        "QOrderedMatMul",
-    }
+    {"ConvInteger", "QLinearConv", "QLinearConvTranspose"}
+    | {"DynamicQuantizeMatMul", "MatMulInteger", "MatMulInteger16", "MatMulIntegerToFloat"}
+    | {"QGemm", "QLinearMatMul", "QOrderedMatMul"}
+    | {"DynamicQuantizeLSTM", "QAttention", "QOrderedAttention", "QOrderedLongformerAttention"}
 )
-# Conv, Gemm and MatMul, and what the optimizer turns them into.
+# ONNX's, and what onnxruntime's optimizers turn them into.
 FLOAT_PRODUCTS = frozenset(
-    {
-        "Attention",
-        "Conv",
-        "FusedConv",
-        "FusedGemm",
-        "FusedMatMul",
-        "FusedMatMulActivation",
-        "Gemm",
-        "GemmFastGelu",
-        "MatMul",
-        "NhwcConv",
-        "NhwcFusedConv",
-        "TransposeMatMul",
-    }
+    {"Conv", "FusedConv", "NhwcConv", "NhwcFusedConv", "CausalConvWithState", "VarlenCausalConvWithState"}
+    | {"ConvTranspose", "ConvTransposeWithDynamicPads", "DeformConv", "WordConvEmbedding"}
+    | {"Gemm", "FusedGemm", "GemmFastGelu", "GemmFloat8", "Einsum", "MoE"}
+    | {"MatMul", "FusedMatMul", "FusedMatMulActivation", "SparseToDenseMatMul", "TransposeMatMul"}
+    | {"Attention", "DecoderAttention", "DecoderMaskedSelfAttention", "LongformerAttention"}
+    | {"PackedAttention", "AttnLSTM", "GRU", "LSTM", "RNN"}
 )
 # These hold quantized weights, which they may turn back into floats before multiplying.
-PACKED_PRODUCTS = frozenset({"MatMulNBits", "MatMulBnb4", "MatMulFpQ4"})
+PACKED_PRODUCTS = frozenset(
+    {"MatMulNBits", "MatMulNBitsMlp", "MatMulNBitsQkv", "MatMulNBitsQLoRA", "MatMulPacked"}
+    | {"MatMulBnb4", "MatMulFpQ4", "MatMulBlockQuantizedFp4Weight", "MatMulBlockQuantizedFp8Weight"}
+    | {"MoEPacked", "QMoE"}
+)
 PRODUCTS = INTEGER_PRODUCTS | FLOAT_PRODUCTS | PACKED_PRODUCTS
 
-_INT8_ACCURACY_LEVEL = 4
-_INT8_BLOCK_SIZES = range(16, 257)  # with any other, MatMulNBits unpacks its weights
+# Where the factors are among a product's inputs, if they are not the first two.
+_FACTORS = {
+    **dict.fromkeys(("QGemm", "QLinearConv", "QLinearConvTranspose", "QLinearMatMul"), slice(0, 4, 3)),
+    **dict.fromkeys(("AttnLSTM", "DynamicQuantizeLSTM", "GRU", "LSTM", "RNN"), slice(1, 3)),
+    "DecoderAttention": slice(2, 4),
+    "Einsum": slice(None),
+    "MoE": slice(2, 7, 2),
+    "QOrderedAttention": slice(5, 8),
+    "QOrderedLongformerAttention": slice(2, 3),
+    "QOrderedMatMul": slice(0, 3, 2),
+}
+INT8_ACCURACY_LEVEL = 4  # at any other, MatMulNBits unpacks its weights to floats
 _NARROW_TYPES = frozenset(
     number
     for name, number in TensorProto.DataType.items()
@@ -70,15 +67,29 @@ class Kernels(Struct):
     integer: dict[str, int] = {}  # by op type
     fallbacks: list[str] = []  # products that have quantized weights, yet compute in float
     unquantized: list[str] = []  # products that have float weights
+    integer_weights: int = 0  # the number of weights in the products that compute in integers
+    float_weights: int = 0  # and in the other products
+    has_products: bool = False
+
+    @property
+    def proving(self) -> set[str]:
+        """The op types that show int8 at work. An integer activation between float products does not."""
+        return self.integer.keys() & PRODUCTS if self.has_products else set(self.integer)
+
+
+class Weight(NamedTuple):
+    """A tensor that is computed from constants alone."""
+
+    size: int
+    is_quantized: bool
+    stored_type: int | None = None  # unless it is computed
 
 
 def is_integer_kernel(node: NodeProto) -> bool:
-    """Whether the node computes in integers. Converting to and from them does not count."""
+    """Whether the node asks to compute in integers. Converting to and from them does not count."""
     if node.op_type == "MatMulNBits":
-        level, block = attribute(node, "accuracy_level"), attribute(node, "block_size")
-        in_int8 = level is not None and level.i == _INT8_ACCURACY_LEVEL
-        is_reordered = any(node.input[4:5])
-        return in_int8 and not is_reordered and block is not None and block.i in _INT8_BLOCK_SIZES
+        level = attribute(node, "accuracy_level")
+        return level is not None and level.i == INT8_ACCURACY_LEVEL and not any(node.input[4:5])
     return node.op_type in INTEGER_PRODUCTS or node.op_type.startswith("QLinear")
 
 
@@ -87,35 +98,61 @@ def holds_integers(node: NodeProto) -> bool:
     return is_integer_kernel(node) or node.op_type in PACKED_PRODUCTS
 
 
-def count_kernels(graph: GraphProto) -> Kernels:
+def count_kernels(
+    graph: GraphProto, confirm_packed: Callable[[NodeProto, Mapping[str, Weight]], bool] = lambda *_: True
+) -> Kernels:
+    """`confirm_packed` says whether a packed product that asks for integers gets them."""
     kernels = Kernels()
     integer: Counter[str] = Counter()
-    for node, weights in nodes_with_weights(graph):
-        if is_integer_kernel(node):
+    for node, constants in _nodes_with_constants(graph, {}):
+        is_packed = node.op_type in PACKED_PRODUCTS
+        is_integer = is_integer_kernel(node) and (not is_packed or confirm_packed(node, constants))
+        if is_integer:
             integer[node.op_type] += 1
-        elif node.op_type in PACKED_PRODUCTS:
+        if node.op_type not in PRODUCTS:
+            continue
+        kernels.has_products = True
+        factors = node.input[1:] if is_packed else node.input[_FACTORS.get(node.op_type, slice(2))]
+        weights = [constants[name] for name in factors if name in constants]
+        size = _declared_size(node) or sum(it.size for it in weights)
+        if is_integer:
+            kernels.integer_weights += size
+            continue
+        kernels.float_weights += size
+        if is_packed or any(it.is_quantized for it in weights):
             kernels.fallbacks.append(node_label(node))
-        elif node.op_type in FLOAT_PRODUCTS and weights is not None:
-            (kernels.fallbacks if weights else kernels.unquantized).append(node_label(node))
+        elif weights:
+            kernels.unquantized.append(node_label(node))
     kernels.integer = dict(sorted(integer.items()))
     return kernels
 
 
-def nodes_with_weights(
-    graph: GraphProto, outer: MutableMapping[str, bool] | None = None
-) -> Iterator[tuple[NodeProto, bool | None]]:
-    """Each node, and whether a constant among its two factors is quantized; None if neither is constant."""
-    # Every tensor that is computed from constants alone, and whether it comes from quantized ones.
-    constants = ChainMap({it.name: it.data_type in _NARROW_TYPES for it in graph.initializer}, outer or {})
+def _declared_size(node: NodeProto) -> int:
+    """Packed weights share their bytes, so the node says how many there are."""
+    rows, columns = attribute(node, "K"), attribute(node, "N")
+    return rows.i * columns.i if rows is not None and columns is not None else 0
+
+
+def _nodes_with_constants(
+    graph: GraphProto, outer: MutableMapping[str, Weight]
+) -> Iterator[tuple[NodeProto, Mapping[str, Weight]]]:
+    constants = ChainMap({it.name: _stored(it) for it in graph.initializer}, outer)
+    for sparse in graph.sparse_initializer:
+        constants[sparse.values.name] = _stored(sparse.values)._replace(size=math.prod(sparse.dims))
     for node in graph.node:
-        factors = [constants[name] for name in node.input[:2] if name in constants]
-        yield node, any(factors) if factors else None
+        yield node, constants
         bodies = list(subgraphs(node))
         for body in bodies:
-            yield from nodes_with_weights(body, constants)
+            yield from _nodes_with_constants(body, constants)
         inputs = [name for name in node.input if name]
         if node.op_type == "Constant":
-            constants[node.output[0]] = node.attribute[0].t.data_type in _NARROW_TYPES
+            constants[node.output[0]] = _stored(node.attribute[0].t)
         elif inputs and not bodies and all(name in constants for name in inputs):
-            quantized = node.op_type in QDQ_OPS or any(constants[name] for name in inputs)
-            constants.update(dict.fromkeys(node.output, quantized))
+            sizes = [constants[name].size for name in inputs]
+            size = sum(sizes) if node.op_type == "Concat" else max(sizes) // len(node.output)
+            quantized = node.op_type in QDQ_OPS or any(constants[name].is_quantized for name in inputs)
+            constants.update(dict.fromkeys(node.output, Weight(size, quantized)))
+
+
+def _stored(tensor: TensorProto) -> Weight:
+    return Weight(math.prod(tensor.dims), tensor.data_type in _NARROW_TYPES, tensor.data_type)

@@ -3,7 +3,8 @@
 from typing import Annotated, Literal
 
 from pytest_model_matrix.errors import suggest
-from pytest_model_matrix.keys import KeyProblem, Keys, ModelPath, doc
+from pytest_model_matrix.keys import Fraction, KeyProblem, Keys, ModelPath, doc
+from pytest_model_matrix.models.config_entries import entry_problem, resembles_an_entry
 
 CPU = "CPUExecutionProvider"
 
@@ -59,7 +60,8 @@ def _option_problem(name: str, value: str) -> str | None:
     if "." not in name:
         hint = suggest(name, SESSION_SWITCHES) or " (config entries have a dot: session.disable_prepacking)"
         return f"unknown session option {name!r}{hint}"
-    return None
+    # Any other name may be real in a later build, on the machine that runs the test. It is checked there.
+    return entry_problem(name) if resembles_an_entry(name) else None
 
 
 class Int8Keys(RuntimeKeys, frozen=True, kw_only=True):
@@ -72,8 +74,16 @@ class Int8Keys(RuntimeKeys, frozen=True, kw_only=True):
         list[str], doc("Of a QDQ model, only these op types become int8. ONNX's names or Paddle's.")
     ] = []
     max_float_kernels: Annotated[
-        int, doc("How many Conv, Gemm and MatMul nodes with quantized weights may run in float.", ge=0)
+        int,
+        doc("How many convolutions and other products with quantized weights may run in float.", ge=0),
     ] = 0
+    min_int8_share: Annotated[
+        Fraction | None,
+        doc(
+            "The share of the products' weights that must run in integers. "
+            "Default: half, unless the matrix chooses the ops or nodes to quantize."
+        ),
+    ] = None
 
     def sample_count(self, available: int) -> int:
         return min(available, self.batch_size * self.batch_num or available)

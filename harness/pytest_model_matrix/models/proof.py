@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_model_matrix.display import counted
 from pytest_model_matrix.models.kernels import (
@@ -17,16 +18,18 @@ from pytest_model_matrix.models.kernels import (
     Kernels,
     count_kernels,
     holds_integers,
-    is_integer_kernel,
 )
-from pytest_model_matrix.models.keys import CPU, SWITCH_VALUES, Int8Keys, RuntimeKeys
+from pytest_model_matrix.models.keys import CPU, Int8Keys, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.packed import PackedProbe
 from pytest_model_matrix.models.proto import ModelProto, all_nodes, node_label
+from pytest_model_matrix.models.recipe import Recipe, recipe_of
 from pytest_model_matrix.models.sessions import WEIGHTS_FILE_ENTRY, CompiledGraph, Session, open_session
 from pytest_model_matrix.store.cache import Cache, remember
 
 # What the optimizer adds to the name of a node that it rewrites.
 _REWRITTEN = re.compile(r"^fused |(/\w+Fusion/?|_nchwc|_token_\d+)+$")
+_DEFAULT_INT8_SHARE = 0.5
 
 
 class Form(Struct, kw_only=True):
@@ -36,6 +39,7 @@ class Form(Struct, kw_only=True):
     integer: bool  # it holds integer or packed kernels, as dynamic, QOperator and weights-only models do
     quantized_weights: bool
     expects_nan: bool  # the model has nodes that replace missing values
+    recipe: Recipe | None = None  # if `quantize` made it
 
     @property
     def is_quantized(self) -> bool:
@@ -52,6 +56,14 @@ class Proof(Struct, kw_only=True):
     def fallbacks(self) -> list[str]:
         return self.kernels.fallbacks if self.kernels else []
 
+    @property
+    def int8_share(self) -> float | None:
+        """Of the products' weights, those that run in integers. None if none can be seen."""
+        if self.kernels is None:
+            return None
+        total = self.kernels.integer_weights + self.kernels.float_weights
+        return self.kernels.integer_weights / total if total else None
+
 
 def form_of(model: ModelProto) -> Form:
     nodes = [*all_nodes(model.graph), *(node for function in model.functions for node in function.node)]
@@ -60,6 +72,7 @@ def form_of(model: ModelProto) -> Form:
         integer=any(map(holds_integers, nodes)),
         quantized_weights=bool(count_kernels(model.graph).fallbacks),
         expects_nan=any(node.op_type in ("Imputer", "IsNaN") for node in nodes),
+        recipe=recipe_of(model),
     )
 
 
@@ -85,7 +98,7 @@ def read_proof(
     proof = Proof(stored=form_of(stored), kernels=None)
     if optimized is not None:
         proof.kernels = _kernels_that_run(stored, optimized, runtime)
-        proof.only_in_subgraphs = not any(map(is_integer_kernel, optimized.graph.node))
+        proof.only_in_subgraphs = proof.kernels.proving.isdisjoint(it.op_type for it in optimized.graph.node)
     if runtime.provider != CPU:
         on_cpu = session.assignment().get(CPU, Counter())
         proof.products_on_cpu = {op: count for op, count in sorted(on_cpu.items()) if op in PRODUCTS}
@@ -109,27 +122,51 @@ def no_int8_problem(proof: Proof, keys: Int8Keys) -> str | None:
             f"{keys.provider} compiles the graph and hides its kernels, so int8 cannot be proved; "
             "say 'verify_int8: false' to accept that"
         )
-    if proof.kernels.integer:
+    if proof.kernels.proving:
         return None
     if proof.stored.qdq and keys.level in ("off", "basic"):
         cause = f"at level {keys.level!r} a QDQ model is only simulated; use 'extended' or 'all'"
+    elif proof.kernels.integer:
+        others = ", ".join(proof.kernels.integer)
+        return f"int8 is not int8: every product of {name} ran in float; only {others} ran in integers"
     elif keys.ops_to_quantize:
         cause = f"ops_to_quantize ({', '.join(keys.ops_to_quantize)}) leaves no node that has one"
     elif proof.stored.integer:
-        cause = "its packed weights are multiplied in float (MatMulNBits needs accuracy_level 4)"
+        cause = (
+            "its packed weights are multiplied in float (MatMulNBits needs accuracy_level 4, stored uint8 "
+            "zero points or none, and an integer kernel for its bits and block size on this provider)"
+        )
     else:
         cause = "onnxruntime fused none of its nodes, so all ran in float"
     return f"int8 is not int8: no integer kernel ran in {name}: {cause}"
 
 
 def fallback_problems(proof: Proof, keys: Int8Keys) -> list[str]:
-    fallbacks = proof.fallbacks
-    if len(fallbacks) <= keys.max_float_kernels:
-        return []
-    return [
-        f"int8 is not int8: {counted(len(fallbacks), 'node')} with quantized weights ran in float; "
-        f"max_float_kernels is {keys.max_float_kernels}"
-    ]
+    """Where integer kernels do run: why too much runs in float all the same."""
+    problems = []
+    if len(proof.fallbacks) > keys.max_float_kernels:
+        problems.append(
+            f"int8 is not int8: {counted(len(proof.fallbacks), 'node')} with quantized weights ran in float; "
+            f"max_float_kernels is {keys.max_float_kernels}"
+        )
+    if problem := _share_problem(proof, keys):
+        problems.append(problem)
+    return problems
+
+
+def _share_problem(proof: Proof, keys: Int8Keys) -> str | None:
+    share, least, recipe = proof.int8_share, keys.min_int8_share, proof.stored.recipe
+    if share is None:
+        return "min_int8_share cannot be checked: no product with weights can be seen" if least else None
+    if least is not None:
+        limit = f"min_int8_share is {least:.2%}"
+    elif keys.ops_to_quantize or (recipe and recipe.chooses_nodes):
+        return None
+    else:
+        least, limit = _DEFAULT_INT8_SHARE, "half must, unless the test sets min_int8_share"
+    if share >= least:
+        return None
+    return f"int8 is only partly int8: {share:.2%} of the products' weights ran in integers; {limit}"
 
 
 def _open_and_read_graph(
@@ -150,7 +187,7 @@ def _open_and_read_graph(
 
 def _kernels_that_run(stored: ModelProto, optimized: ModelProto, runtime: RuntimeKeys) -> Kernels:
     """The optimized graph's census, under the names that the stored model has for its nodes."""
-    before, after = count_kernels(stored.graph), count_kernels(optimized.graph)
+    before, after = count_kernels(stored.graph), count_kernels(optimized.graph, PackedProbe(runtime))
     nodes = list(all_nodes(stored.graph))
     labels = {name: node_label(node) for node in nodes for name in (*node.output, node.name) if name}
 
@@ -165,13 +202,7 @@ def _kernels_that_run(stored: ModelProto, optimized: ModelProto, runtime: Runtim
     for label in map(as_stored, after.unquantized):
         was_folded = label in quantized or (has_surplus and label not in intended)
         (fallbacks if was_folded else unquantized).append(label)
-
-    integer = after.integer
-    if SWITCH_VALUES.get(runtime.session_options.get("mlas.qnbit.force_fp32", "").lower()) == "1":
-        packed = (node for node in all_nodes(optimized.graph) if node.op_type == "MatMulNBits")
-        fallbacks += [as_stored(node_label(node)) for node in packed if is_integer_kernel(node)]
-        integer.pop("MatMulNBits", None)
-    return Kernels(integer, fallbacks, unquantized)
+    return replace(after, fallbacks=fallbacks, unquantized=unquantized)
 
 
 def ops_that_run(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import onnxruntime as ort
 
 from pytest_model_matrix.datasets.inputs import model_inputs
 from pytest_model_matrix.datasets.samples import Batch, Samples, batches
-from pytest_model_matrix.errors import Failure, suggest
+from pytest_model_matrix.errors import Failure, SetupError, suggest
 from pytest_model_matrix.internals.of_onnxruntime import NATIVE_ERRORS
 from pytest_model_matrix.machine import usable_cores
+from pytest_model_matrix.models.config_entries import entry_problem
 from pytest_model_matrix.models.keys import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import external_locations
 from pytest_model_matrix.models.proto import ModelProto, TensorProto
@@ -24,6 +26,7 @@ _LEVELS: dict[Level, Any] = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+_NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 _FATAL_ONLY = 4  # errors reach us as exceptions, so the log need not repeat them
 
 # onnxruntime's Python layer raises the plain ones.
@@ -100,6 +103,8 @@ def open_session(
     """
     name = name or ("the model" if isinstance(model, bytes) else Path(model).name)
     require_provider(runtime.provider)
+    if runtime.provider in _NVIDIA_PROVIDERS:
+        _load_nvidia_libraries()
     options = _session_options(runtime, threads, config)
     if optimized is not None:
         options.optimized_model_filepath = str(optimized)
@@ -129,7 +134,7 @@ def require_provider(provider: str) -> None:
     installed = ort.get_available_providers()
     if provider not in installed:
         hint = suggest(provider, installed) if provider not in ort.get_all_providers() else ""
-        raise Failure(
+        raise SetupError(
             f"the provider {provider} is not installed{hint}\n\n"
             f"  onnxruntime {ort.__version__} here has: {', '.join(installed)}\n"
             f"  to skip the test where it is missing, add: when: \"'{provider}' in providers\""
@@ -140,6 +145,12 @@ def clean_message(error: BaseException) -> str:
     """onnxruntime's message without its status codes and C++ signatures."""
     text = _CPP_ORIGIN.sub("", _STATUS_PREFIX.sub("", str(error)))
     return " ".join(text.split())
+
+
+@cache
+def _load_nvidia_libraries() -> None:
+    """CUDA and cuDNN from pip lie in site-packages, where the system's loader does not look."""
+    ort.preload_dlls()
 
 
 def _session_options(runtime: RuntimeKeys, threads: int, config: Mapping[str, str]) -> ort.SessionOptions:
@@ -156,6 +167,8 @@ def _session_options(runtime: RuntimeKeys, threads: int, config: Mapping[str, st
         value = SWITCH_VALUES.get(typed.lower(), typed)  # onnxruntime reads anything but "1" as off
         if option in SESSION_SWITCHES:
             setattr(options, option, value == "1")
+        elif problem := entry_problem(option):
+            raise SetupError(problem)
         else:
             options.add_session_config_entry(option, value)
     return options
@@ -173,7 +186,7 @@ def _load_errors(name: str, provider: str) -> Iterator[None]:
 
 def _check_provider_ran(session: Session, provider: str) -> None:
     if provider not in session.raw.get_providers():
-        raise Failure(f"the provider {provider} could not start, so {session.name} would run on the CPU")
+        raise SetupError(f"the provider {provider} could not start, so {session.name} would run on the CPU")
     if provider not in session.assignment():
         raise Failure(f"the provider {provider} took no node of {session.name}: all would run on the CPU")
 

@@ -58,7 +58,9 @@ def _write(keys: SaveKeys, context: Context, saved: Path) -> Session:
         samples=0, bytes=sum(it.stat().st_size for it in context.out.glob(f"{MODEL_FILE}*"))
     )
     if proof.kernels:
-        context.metrics.update(integer_kernels=proof.kernels.integer, float_kernels=proof.kernels.fallbacks)
+        context.metrics.update(
+            integer_kernels=proof.kernels.integer, float_kernels=proof.fallbacks, int8_share=proof.int8_share
+        )
     if problem := proofs.no_int8_problem(proof, keys):
         raise Failure(problem)
     if problems := [*proofs.provider_problems(proof, keys), *proofs.fallback_problems(proof, keys)]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pytest_model_matrix.store.cache import Cache
 
 IntegerType = Literal["int8", "uint8"]
+DEFAULT_BLOCK_SIZE = 32
 
 # The keys that only some methods read.
 _METHODS_OF = {
@@ -69,6 +70,21 @@ class Quantize(Keys, frozen=True, kw_only=True):
         # Per-channel scales stretch every channel to the full range, where saturation is the rule.
         by_default = bool(self.per_channel) and self.weight_type == "int8"
         return by_default if self.reduce_range is None else self.reduce_range
+
+    def in_force(self) -> dict[str, object]:
+        """The keys that shape the result and that the method reads, with their defaults filled in."""
+        values = {
+            "method": self.method,
+            "weight_type": self.weight_type,
+            "activation_type": self.activation_type or "uint8",
+            "algorithm": self.algorithm if self.algorithm in ("entropy", "percentile") else "min-max",
+            "per_channel": bool(self.per_channel),
+            "reduce_range": self.reduces_range,
+            "block_size": self.block_size or DEFAULT_BLOCK_SIZE,
+            "ops_to_quantize": self.ops_to_quantize,
+            "nodes_to_skip": self.nodes_to_skip,
+        }
+        return {key: it for key, it in values.items() if self.method in _METHODS_OF.get(key, [self.method])}
 
     def __post_init__(self) -> None:
         for key, methods in _METHODS_OF.items():

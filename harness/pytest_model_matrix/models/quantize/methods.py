@@ -11,6 +11,7 @@ from onnxruntime import quantization
 
 from pytest_model_matrix.internals import of_onnxruntime
 from pytest_model_matrix.models.constants import barrier
+from pytest_model_matrix.models.kernels import INT8_ACCURACY_LEVEL
 from pytest_model_matrix.models.proto import (
     GraphProto,
     ModelProto,
@@ -19,13 +20,11 @@ from pytest_model_matrix.models.proto import (
     all_nodes,
     attribute,
 )
-from pytest_model_matrix.models.quantize import Quantize
+from pytest_model_matrix.models.quantize import DEFAULT_BLOCK_SIZE, Quantize
 from pytest_model_matrix.models.quantize.calibration import Ranges
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
 
 _TYPES = {"int8": quantization.QuantType.QInt8, "uint8": quantization.QuantType.QUInt8}
-_DEFAULT_BLOCK_SIZE = 32
-_COMPUTE_IN_INT8 = 4  # at any other accuracy level, MatMulNBits unpacks its weights to floats
 _MAX_SHAPE_VALUES = 64  # larger initializers are weights, whose values no shape depends on
 _ACTIVATION_STEPS = 255
 _MAX_BIAS = 2**30  # half of the int32 accumulator, which must also hold the products
@@ -79,9 +78,9 @@ def weights_only(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) 
     quantizer = MatMulNBitsQuantizer(
         model,
         bits=4 if keys.weight_type == "int4" else 8,
-        block_size=keys.block_size or _DEFAULT_BLOCK_SIZE,
+        block_size=keys.block_size or DEFAULT_BLOCK_SIZE,
         is_symmetric=keys.weight_type != "uint8",
-        accuracy_level=_COMPUTE_IN_INT8,
+        accuracy_level=INT8_ACCURACY_LEVEL,
         nodes_to_exclude=[node.name for node in all_nodes(model.graph) if node.name not in chosen],
     )
     quantizer.process()

@@ -13,6 +13,7 @@ from pytest_model_matrix.machine import library_stamp
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
 from pytest_model_matrix.models.proto import ModelProto, all_nodes
 from pytest_model_matrix.models.quantize import Derivation, DerivedModel, Quantize
+from pytest_model_matrix.models.recipe import Recipe, record_recipe
 from pytest_model_matrix.store.cache import Cache
 
 _MODEL_FILE = "model.onnx"
@@ -97,6 +98,7 @@ def quantize(derivation: Derivation) -> ModelProto:
         raise Failure(f"onnxruntime cannot quantize {derivation.model_name}: {error}") from None
     if not any(map(is_quantized, all_nodes(model.graph))):
         raise _nothing_quantized(derivation)
+    record_recipe(model, msgspec.convert(keys.in_force(), Recipe))
     return model
 
 
