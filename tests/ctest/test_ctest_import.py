@@ -292,3 +292,44 @@ def test_a_family_folds_although_each_member_has_its_own_label(tmp_path, capsys)
     build = handwritten(tmp_path / "build", lines)
     assert main(["import", str(build), "-o", str(tmp_path / "matrix.yaml")]) == 0
     assert "3 tests in 1 entries" in capsys.readouterr().out
+
+
+def test_nested_loops_over_a_set_up_and_its_user_fold_into_one_entry(project, capsys):
+    source = write_project(
+        project,
+        """
+        foreach(linking shared static)
+          foreach(mode rgb gray cmyk)
+            foreach(quality 50 75 95)
+              set(name ${linking}-${mode}-q${quality})
+              add_test(NAME encode-${name} COMMAND sh enc-${linking} -${mode} -quality ${quality} ${name}.jpg)
+              add_test(NAME compare-${name} COMMAND cmp ${name}.jpg expected/${mode}_${quality}.jpg)
+              set_tests_properties(encode-${name} PROPERTIES FIXTURES_SETUP ${name} LABELS ${mode})
+              set_tests_properties(compare-${name} PROPERTIES FIXTURES_REQUIRED ${name} TIMEOUT 9)
+            endforeach()
+          endforeach()
+        endforeach()
+        """,
+    )
+    text, _ = imported(capsys, source / "matrix.yaml", CMake().configure(source, source / "build"))
+
+    tests = running(source / "matrix.yaml")
+    assert (len(tests), len({test.family for test in tests.values()})) == (36, 1)
+    assert "quality: [50, 75, 95]" in text
+    assert tests["compare-static-gray-q75"].needs == ("encode-static-gray-q75",)
+    assert len(text.splitlines()) < 30
+
+
+def test_pairs_fold_although_the_first_of_each_has_its_own_flags(tmp_path, capsys):
+    lines = []
+    for number in range(9):
+        flags = [f"-flag{it}" for it in range(number % 4)]
+        lines += [
+            add_test(f"encode{number}", "echo", *flags, "-outfile", f"out{number}.jpg"),
+            add_test(f"encode{number}-cmp", "true", f"{number * 7919:032x}", f"out{number}.jpg"),
+            f"set_tests_properties(encode{number}-cmp PROPERTIES DEPENDS encode{number})",
+        ]
+    text, _ = imported(capsys, tmp_path / "matrix.yaml", handwritten(tmp_path / "build", lines))
+
+    assert "[echo, $flags, -outfile, " in text
+    assert len({test.family for test in running(tmp_path / "matrix.yaml").values()}) == 1

@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -102,10 +101,12 @@ def import_command(arguments: argparse.Namespace) -> int:
     try:
         root.mkdir(parents=True, exist_ok=True)
         # Beside its final place, because paths are relative to the file.
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=root, prefix=".import-") as trial:
-            trial.write(matrix.text)
-            trial.flush()
-            problems = differences(Path(trial.name), variants, matrix.defines)
+        trial = root / f".import-{os.urandom(4).hex()}"
+        try:
+            trial.write_text(matrix.text, encoding="utf-8")  # and closed, or Windows could not read it
+            problems = differences(trial, variants, matrix.defines)
+        finally:
+            trial.unlink(missing_ok=True)
         if problems:
             headline = f"{output} was not written, because it would differ from CTest's list:"
             raise HarnessError("\n  ".join([headline, *problems[:20]]))

@@ -1,74 +1,135 @@
-"""Folding runs of similar tests into families with axes. Names and order stay as they are."""
+"""Folding runs of similar tests into families with axes. Names and order stay as they are.
 
-import copy
+A family's member is one test or, where a loop's body adds several (encode, then compare), those few.
+"""
+
 import itertools
-import math
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from pytest_model_matrix.ctest.columns import Columns, tokens_of, trim
 from pytest_model_matrix.ctest.entries import TestEntry, from_items, new_name, to_items
+from pytest_model_matrix.ctest.yaml_text import render
 from pytest_model_matrix.matrix.names import as_written
 
 _SMALLEST_FAMILY = 3
-_MOST_AXES = 4
-_SAMPLE_ROWS = 8
+_MOST_AXES = 4  # for each test of a member
 _MOST_STRAYS = 4
+_MOST_STEPS = 8  # tests in a member
 _LARGEST_GRID = 200  # beyond which looking for strays takes too long
 # Keys whose text may differ in a family, by way of its axes. Any other difference goes in a row's `set`.
-_FOLDED_KEYS = ("command", "cwd", "env", "required_files", "pass_regex", "fail_regex", "skip_regex")
-_TOKEN = re.compile(r"\$\$|\$\{[^}]*\}|[^\W\d_]+|\d+(?:\.\d+)*|.", re.DOTALL)
-
-Tokens = tuple[str, ...]
-Position = tuple[str, int | str | None]  # a key, and the index or variable under it
-_NAME: Position = ("name", None)
+_TEXTS = ("command", "cwd", "env", "required_files", "pass_regex", "fail_regex", "skip_regex")
+_NAME_LISTS = ("needs", "after", "cleans_up", "labels", "locks")
 _VAGUE = ("name", "program", "argument")  # axes are named so only for want of a flag or a variable
 
 
-@dataclass(frozen=True)
-class _Member:
+class _Named(NamedTuple):
     name: str
     settings: TestEntry
-    texts: dict[Position, str]
 
-    @property
-    def shape(self) -> object:
-        command = self.settings["command"]
-        flags = [word.partition("=")[0] if re.match(r"--?[a-zA-Z]{2}", word) else "" for word in command]
-        return list(self.texts), list(self.settings.get("env", ())), flags, self.settings.get("when")
+
+class _Position(NamedTuple):
+    step: int  # which of a member's tests
+    key: str
+    part: int | str | None  # the index or variable under the key
+
+
+_Member = Sequence[_Named]
 
 
 def fold(tests: Mapping[str, TestEntry], taken: Collection[str]) -> dict[str, TestEntry]:
     """The entries of `tests`. No axis gets a name that is `taken`."""
+    flat = [_Named(*test) for test in tests.items()]
     entries: dict[str, TestEntry] = {}
-    flat = (_Member(name, settings, _texts(name, settings)) for name, settings in tests.items())
-    for _, alike in itertools.groupby(flat, key=lambda test: test.shape):
-        for run in itertools.chain.from_iterable(map(_grid_apart, _split(list(alike)))):
+    done = 0
+    for start, run in _loop_bodies(flat):
+        end = start + len(run) * len(run[0])
+        family = _family(run, taken, ()) if start >= done else None
+        if family and _size(dict([family])) < _size(_singly(flat[start:end], taken, {})):
+            _singly(flat[done:start], taken, entries)
+            entries.update([_family(run, taken, entries) or family])
+            done = end
+    return _singly(flat[done:], taken, entries)
+
+
+def _size(entries: Mapping[str, TestEntry]) -> int:
+    """The characters to read, where a line counts for some more."""
+    text = render({"tests": entries}, [])
+    return len(text) + 20 * text.count("\n")
+
+
+def _shape(settings: TestEntry) -> object:
+    flags = [it.partition("=")[0] if re.match(r"--?[a-zA-Z]{2}", it) else "" for it in settings["command"]]
+    lengths = {key: len(it) for key in _TEXTS if isinstance(it := settings.get(key), list)}
+    variables = [(name, value is None) for name, value in settings.get("env", {}).items()]
+    return lengths, "cwd" in settings, variables, flags, settings.get("when"), settings.get("cases")
+
+
+def _singly(
+    tests: Sequence[_Named], taken: Collection[str], entries: dict[str, TestEntry]
+) -> dict[str, TestEntry]:
+    """Add the tests to `entries`, with families whose members are single tests."""
+    for _, alike in itertools.groupby(tests, key=lambda test: _shape(test.settings)):
+        for run in itertools.chain.from_iterable(map(_grid_apart, _split([[test] for test in alike]))):
             family = _family(run, taken, entries)
-            entries.update([family] if family else ((test.name, test.settings) for test in run))
+            entries.update([family] if family else (member[0] for member in run))
     return entries
 
 
-def _texts(name: str, settings: TestEntry) -> dict[Position, str]:
-    texts: dict[Position, str | None] = {}
-    for key in _FOLDED_KEYS:
-        value = settings.get(key)
-        if isinstance(value, dict):
-            texts.update(((key, variable), text) for variable, text in value.items())
-        elif isinstance(value, list):
-            texts.update(((key, index), text) for index, text in enumerate(value))
-        else:
-            texts[key, None] = value
-    return {position: text for position, text in ({_NAME: name} | texts).items() if text is not None}
+def _loop_bodies(tests: Sequence[_Named]) -> Iterator[tuple[int, list[_Member]]]:
+    """Runs in which a few different tests come round again and again, each with its start."""
+    fixed = [
+        (
+            {key: value for key, value in settings.items() if key not in (*_TEXTS, *_NAME_LISTS)},
+            "cwd" in settings,
+            [(name, value is None) for name, value in settings.get("env", {}).items()],
+        )
+        for _, settings in tests
+    ]
+    roles = [
+        (it["command"][0], len(it["command"]), [key in it for key in _NAME_LISTS], own)
+        for (_, it), own in zip(tests, fixed, strict=True)
+    ]
+
+    def extent(start: int, steps: int, alike_from: int) -> int:
+        """The first `alike_from` tests of each round may run any program with any arguments."""
+        end = start + steps
+        while (
+            fixed[end : end + steps] == fixed[start : start + steps]
+            and roles[end + alike_from : end + steps] == roles[start + alike_from : start + steps]
+            and (not alike_from or roles[end] != roles[end + 1])
+        ):
+            end += steps
+        return end
+
+    searched: dict[tuple[int, int], int] = {}  # how far each kind of run has been followed
+    for start in range(len(tests)):
+        found = []
+        for steps, alike_from in [*((steps, 0) for steps in range(2, _MOST_STEPS + 1)), (2, 1)]:
+            body = roles[start : start + steps]
+            if start >= searched.get((steps, alike_from), 0) and body.count(body[0]) < len(body):
+                end = extent(start, steps, alike_from)
+                if end - start >= _SMALLEST_FAMILY * steps:
+                    searched[steps, alike_from] = end - steps + 1
+                    found.append((end, steps, alike_from))
+        for end, steps, alike_from in sorted(found, key=lambda it: -it[0]):
+            at, whole = start, [tests[it : it + steps] for it in range(start, end, steps)]
+            for run in [whole] if alike_from else _split(list(whole)):
+                yield at, list(run)
+                at += len(run) * steps
 
 
 def _split(run: list[_Member]) -> Iterator[list[_Member]]:
     """Part a run where its program or the start of its names changes, if the parts are still families."""
-    by_program = [list(part) for _, part in itertools.groupby(run, key=lambda test: test.texts["command", 0])]
-    by_name = [list(part) for _, part in itertools.groupby(run, key=lambda test: _tokens(test.name)[:1])]
+    by_program = [list(it) for _, it in itertools.groupby(run, key=lambda it: it[0].settings["command"][0])]
+    by_name = [list(it) for _, it in itertools.groupby(run, key=lambda it: tokens_of(it[0].name)[:1])]
     for parts in (by_program, by_name):
         in_families = sum(len(part) for part in parts if len(part) >= _SMALLEST_FAMILY)
         if len(parts) > 1 and in_families > len(run) / 2:
+            whole = _family(run, (), ()) if len(set(map(len, parts))) == 1 else None
+            if whole and len(whole[1]["matrix"]) > 1 + (len(run[0]) > 1):
+                break  # the parts are the rounds of an outer loop
             for is_family, neighbours in itertools.groupby(parts, key=lambda it: len(it) >= _SMALLEST_FAMILY):
                 for part in neighbours if is_family else [list(itertools.chain(*neighbours))]:
                     yield from _split(part)
@@ -78,150 +139,132 @@ def _split(run: list[_Member]) -> Iterator[list[_Member]]:
 
 def _grid_apart(run: list[_Member]) -> list[list[_Member]]:
     """Part nested loops from the few tests of the same shape that follow or precede them."""
-    for strays in range(min(_MOST_STRAYS, len(run) // 3) + 1) if len(run) <= _LARGEST_GRID else ():
-        for start in dict.fromkeys((0, strays)):
-            end = len(run) - strays + start
-            family = _family(run[start:end], (), ())
-            axes = family[1]["matrix"].values() if family else ()
-            if len(axes) > 1 or (not strays and any(isinstance(axis[0], str) for axis in axes)):
-                return [run[:start], run[start:end], run[end:]]
+    whole = _family(run, (), ())
+    if whole and (len(axes := whole.settings["matrix"]) > 1 or isinstance(next(iter(axes.values()))[0], str)):
+        return [run]
+    for count in range(1, min(_MOST_STRAYS, len(run) // 3) + 1) if len(run) <= _LARGEST_GRID else ():
+        for start in (0, count):
+            end = len(run) - count + start
+            grid = _family(run[start:end], (), ())
+            if grid and len(grid.settings["matrix"]) > 1:
+                strays = [member[0] for member in (*run[:start], *run[end:])]
+                if not whole or _size(dict([grid, *strays])) < 1.2 * _size(dict([whole])):
+                    return [run[:start], run[start:end], run[end:]]
     return [run]
 
 
-def _family(
-    run: Sequence[_Member], taken: Collection[str], entries: Container[str]
-) -> tuple[str, TestEntry] | None:
-    if len(run) < _SMALLEST_FAMILY:
+def _family(run: Sequence[_Member], taken: Collection[str], keys: Container[str]) -> _Named | None:
+    """The entry for the whole run, if it is worth having. Its key is none of `keys`."""
+    if len(run) < _SMALLEST_FAMILY or "cases" in run[0][0].settings:
         return None
-    columns = {position: [_tokens(test.texts[position]) for test in run] for position in run[0].texts}
-    varying = {position: _trim(column) for position, column in columns.items() if len(set(column)) > 1}
+    family = _entry(run, Columns(taken, by_token=False), taken)
+    if family is None or any(isinstance(axis[0], dict) for axis in family.settings["matrix"].values()):
+        finer = _entry(run, Columns(taken, by_token=True), taken)
+        if finer and len(finer.settings["matrix"]) > (len(family.settings["matrix"]) if family else 1):
+            family = finer
+    if family and family.name in keys:
+        # Two families may have names of one pattern, but not one key.
+        return _family(run, {*taken, re.findall(r"\$\{(\w+)\}", family.name)[-1]}, keys)
+    return family
 
-    axes: dict[str, list[Tokens]] = {}
-    templates: dict[Position, str] = {}
+
+def _entry(run: Sequence[_Member], axes: Columns, taken: Collection[str]) -> _Named | None:
+    steps: list[TestEntry] = [{} for _ in run[0]]
+    columns = {}
+    own: list[TestEntry] = [{} for _ in run]
+    for step, tests in enumerate(zip(*run, strict=True)):
+        lined_up = _lined_up([{"name": name, **settings} for name, settings in tests], len(steps) > 1)
+        for key, values in lined_up.items():
+            steps[step][key] = first = values[0].copy() if isinstance(values[0], list | dict) else values[0]
+            parts = range(len(first)) if isinstance(first, list) else first if key == "env" else [None]
+            for part in parts:
+                columns[_Position(step, key, part)] = [it if part is None else it[part] for it in values]
+        shared, rest = _other_settings([test.settings for test in tests], lined_up)
+        steps[step] |= shared
+        own = [mine | more for mine, more in zip(own, rest, strict=True)]
+
+    varying = {at: column for at, column in columns.items() if column.count(column[0]) < len(column)}
+    hints = {at: _axis_hint(at, steps[at.step], column[0]) for at, column in varying.items()}
+    tokens = {at: list(map(tokens_of, it)) for at, it in varying.items() if isinstance(it[0], str)}
     # The shortest differences first, since the longer ones are often made of them.
-    hints = {position: _axis_hint(position, run[0]) for position in varying}
-    for position in sorted(varying, key=lambda it: (sum(map(len, varying[it][1])), hints[it] in _VAGUE)):
-        prefix, middles, suffix = varying[position]
-        template = _in_terms_of(axes, columns[position])
-        if template is None:
-            axis = new_name(hints[position], {*taken, *axes})
-            axes[axis] = middles
-            template = prefix + as_written(axis) + suffix
-        templates[position] = template
+    order = sorted(
+        tokens,
+        key=lambda at: (sum(map(len, trim(tokens[at])[1])), at.key in _NAME_LISTS, hints[at] in _VAGUE),
+    )
+    for at in [*order, *(at for at in varying if at not in tokens)]:
+        text = axes.template(tokens[at], hints[at]) if at in tokens else None
+        holder: Any = steps[at.step] if at.part is None else steps[at.step][at.key]
+        part = at.key if at.part is None else at.part
+        holder[part] = as_written(axes.add(varying[at], hints[at])) if text is None else text
+        if len(axes.values) > _MOST_AXES * len(steps):
+            return None
 
-    shared, own = _other_settings(run)
-    if len(axes) > _MOST_AXES or not _is_shorter(run, axes, own):
-        return None
-    # Two families may have names of one pattern, but not one key.
-    tried = {*taken, *axes}
-    while templates[_NAME] in entries:
-        old = next(axis for axis in axes if as_written(axis) in templates[_NAME])
-        tried.add(new := new_name(re.sub(r"_\d+$", "", old), tried))
-        axes = {new if axis == old else axis: column for axis, column in axes.items()}
-        templates = {it: _substitute(text, {old: as_written(new)}) for it, text in templates.items()}
-
-    settings = {key: copy.copy(run[0].settings[key]) for key in _FOLDED_KEYS if key in run[0].settings}
-    for (key, part), template in templates.items():
-        if part is not None:
-            settings[key][part] = template
-        elif key != "name":
-            settings[key] = template
-    named_first = sorted(axes, key=lambda axis: as_written(axis) not in templates[_NAME])
-    values = {axis: ["".join(tokens) for tokens in axes[axis]] for axis in named_first}
-    return templates[_NAME], {"matrix": _matrix(values, own, taken), **settings, **shared}
+    name = steps[0]["name"]
+    matrix = axes.matrix(own, name)
+    if len(steps) > 1:
+        return _with_steps(steps, matrix, new_name("step", {*taken, *axes.values}))
+    del steps[0]["name"]
+    return _Named(name, {"matrix": matrix, **steps[0]}) if _is_shorter(columns, matrix, own) else None
 
 
-def _tokens(text: str) -> Tokens:
-    return tuple(_TOKEN.findall(text))
+def _lined_up(tests: Sequence[TestEntry], splices: bool) -> dict[str, list[Any]]:
+    """For each key that axes can cover, its value in every test, with lists brought to one length."""
+    lined_up = {}
+    for key in ("name", *_TEXTS, *_NAME_LISTS):
+        values = [test.get(key, []) for test in tests]
+        if not any(values):
+            continue
+        if not isinstance(values[0], list) or len(set(map(len, values))) == 1:
+            lined_up[key] = values
+        elif splices:
+            lined_up[key] = _around_a_list(values, head=int(key == "command"))
+    return lined_up
 
 
-def _substitute(template: str, values: Mapping[str, str]) -> str:
-    by_reference = {as_written(axis): value for axis, value in values.items()}
-    return "".join(by_reference.get(token, token) for token in _tokens(template))
+def _around_a_list(lists: Sequence[list[str]], head: int) -> list[list[Any]]:
+    """Each list with its middle as one item: from where they differ to the first word that all end with."""
+    shortest = min(map(len, lists))
+    while head < shortest and len({words[head] for words in lists}) == 1:
+        head += 1
+    anchors = (back for back in range(shortest - head, 0, -1) if len({it[-back] for it in lists}) == 1)
+    tail = next(anchors, 0)
+    return [[*it[:head], it[head : len(it) - tail], *it[len(it) - tail :]] for it in lists]
 
 
-def _trim(column: Sequence[Tokens]) -> tuple[str, list[Tokens], str]:
-    """What all the texts start with, what then differs, and what all end with."""
-
-    def common(texts: Sequence[Tokens]) -> int:
-        length = 0
-        # Each keeps a token at least, and starts and ends with a whole word.
-        while all(len(text) > length + 1 and text[length] == texts[0][length] for text in texts):
-            length += 1
-        while length and not all(text[length][-1].isalnum() or len(text[length]) > 1 for text in texts):
-            length -= 1
-        return length
-
-    start = common(column)
-    end = common([text[start:][::-1] for text in column])
-    first = column[0]
-    middles = [text[start : len(text) - end] for text in column]
-    return "".join(first[:start]), middles, "".join(first[len(first) - end :])
+def _with_steps(steps: list[TestEntry], matrix: TestEntry, axis: str) -> _Named:
+    """The innermost axis has a row for each of a member's tests."""
+    prefix, middles, suffix = trim([tokens_of(step.pop("name")) for step in steps], may_be_empty=True)
+    shared, own = _other_settings(steps, ())
+    rows = [{axis: "".join(name), "set": settings} for name, settings in zip(middles, own, strict=True)]
+    return _Named(prefix + as_written(axis) + suffix, {"matrix": {**matrix, axis: rows}, **shared})
 
 
-def _in_terms_of(axes: Mapping[str, Sequence[Tokens]], column: Sequence[Tokens]) -> str | None:
-    """One template over the axes that gives each text of the column, if there is one."""
-    # In a single row two axes may be equal, or a value may turn up by chance; so guess from several.
-    for sample in range(0, len(column), math.ceil(len(column) / _SAMPLE_ROWS)):
-        known = sorted(((values[sample], axis) for axis, values in axes.items()), key=lambda it: -len(it[0]))
-        guess, rest = [], column[sample]
-        while rest:
-            starting = (
-                (value, as_written(axis)) for value, axis in known if value and rest[: len(value)] == value
-            )
-            value, token = next(starting, (rest[:1], rest[0]))
-            guess.append(token)
-            rest = rest[len(value) :]
-        template = "".join(guess)
-        rows = ({axis: "".join(values[row]) for axis, values in axes.items()} for row in range(len(column)))
-        if all(_substitute(template, row) == "".join(text) for row, text in zip(rows, column, strict=True)):
-            return template
-    return None
-
-
-def _axis_hint(position: Position, test: _Member) -> str:
-    key, part = position
+def _axis_hint(position: _Position, settings: TestEntry, sample: object) -> str:
+    _, key, part = position
     if key != "command":
         return part if isinstance(part, str) else key.replace("regex", "pattern")
     assert isinstance(part, int)
+    if not isinstance(sample, str):
+        return "flags"
     if part == 0:
         return "program"
-    command = test.settings["command"]
-    flag = re.match(r"(?:-D|--?)([a-zA-Z][\w-]+)=", command[part]) or re.fullmatch(
-        r"--?([a-zA-Z][\w-]+)", command[part - 1]
+    flag = re.match(r"(?:-D|--?)([a-zA-Z][\w-]+)=", sample) or re.fullmatch(
+        r"--?([a-zA-Z][\w-]+)", str(settings["command"][part - 1])
     )
-    return flag[1] if flag else "argument"
+    return flag[1] if flag else "checksum" if re.fullmatch("[0-9a-f]{32,}", sample) else "argument"
 
 
-def _other_settings(run: Sequence[_Member]) -> tuple[TestEntry, list[TestEntry]]:
-    """Of what axes do not cover: what all the tests have, and what each has besides."""
-    items = [[it for it in to_items(test.settings) if it.key not in _FOLDED_KEYS] for test in run]
+def _other_settings(tests: Sequence[TestEntry], covered: Container[str]) -> tuple[TestEntry, list[TestEntry]]:
+    """Of the keys that are not `covered`: what all the tests have, and what each has besides."""
+    items = [[it for it in to_items(settings) if it.key not in covered] for settings in tests]
     shared = [item for item in items[0] if all(item in own for own in items)]
     return from_items(shared), [from_items(item for item in own if item not in shared) for own in items]
 
 
-def _is_shorter(
-    run: Sequence[_Member], axes: Mapping[str, Sequence[Tokens]], own: Sequence[TestEntry]
-) -> bool:
+def _is_shorter(columns: Mapping[_Position, list[Any]], matrix: TestEntry, own: Sequence[TestEntry]) -> bool:
     """Tests that merely have as many arguments as each other are better left apart."""
-    apart = sum(len(text) for test in run for text in test.texts.values())
-    in_axes = sum(len("".join(value)) for values in axes.values() for value in values)
+    apart = sum(len(text or "") for column in columns.values() for text in column)
+    rows = (row if isinstance(row, dict) else {"": row} for axis in matrix.values() for row in axis)
+    in_axes = sum(len(value) for row in rows for key, value in row.items() if key != "set")
     in_rows = sum(len(str(value)) for settings in own for value in settings.values())
     return in_axes + in_rows < 0.6 * (apart + in_rows)
-
-
-def _matrix(axes: Mapping[str, list[str]], own: Sequence[TestEntry], taken: Collection[str]) -> TestEntry:
-    if not any(own):
-        for order in itertools.permutations(axes):
-            distinct = {axis: list(dict.fromkeys(axes[axis])) for axis in order}
-            rows = list(zip(*(axes[axis] for axis in order), strict=True))
-            if (
-                math.prod(map(len, distinct.values())) == len(rows)
-                and list(itertools.product(*distinct.values())) == rows
-            ):
-                return distinct
-    cases: list[TestEntry] = [{axis: values[row] for axis, values in axes.items()} for row in range(len(own))]
-    for case, settings in zip(cases, own, strict=True):
-        if settings:
-            case["set"] = settings
-    return {new_name("case", {*taken, *axes}): cases}

@@ -58,8 +58,7 @@ def _block(mapping: Mapping[str, Any], depth: int) -> Iterator[str]:
         if has_rows:
             yield start
             for row in value:
-                fits = depth + 4 + len(_inline(row)) <= _WIDTH
-                yield from _indented(_bulleted(iter([_inline(row)]) if fits else _block(row, depth + 4)))
+                yield from _indented(_bulleted(_row(row, depth + 4)))
         elif isinstance(value, dict) and (depth + len(line) > _WIDTH or "[{" in line):
             yield start
             yield from _indented(_block(value, depth + 2))
@@ -69,6 +68,14 @@ def _block(mapping: Mapping[str, Any], depth: int) -> Iterator[str]:
             yield line
 
 
+def _row(row: Mapping[str, Any], depth: int) -> Iterator[str]:
+    pairs = [_inline({key: value})[1:-1] for key, value in row.items()]
+    is_too_long = "set" in row and depth + len(_inline(row)) > _WIDTH
+    if is_too_long or depth + max(map(len, pairs)) + 2 > _WIDTH:
+        return _block(row, depth)
+    return _filled("{", pairs, "}", _WIDTH - depth)
+
+
 def _wrapped(start: str, items: Sequence[str], width: int) -> Iterator[str]:
     groups: list[str] = []
     for previous, item in zip(["", *items], items, strict=False):
@@ -76,6 +83,10 @@ def _wrapped(start: str, items: Sequence[str], width: int) -> Iterator[str]:
             groups[-1] += f", {_inline(item)}"
         else:
             groups.append(_inline(item))
+    return _filled(start, groups, "]", width)
+
+
+def _filled(start: str, groups: Sequence[str], end: str, width: int) -> Iterator[str]:
     line = start + groups[0]
     for group in groups[1:]:
         if len(line) + len(group) + 3 > width:
@@ -83,7 +94,7 @@ def _wrapped(start: str, items: Sequence[str], width: int) -> Iterator[str]:
             line = " " * len(start) + group
         else:
             line += f", {group}"
-    yield f"{line}]"
+    yield line + end
 
 
 def _indented(lines: Iterator[str]) -> Iterator[str]:
