@@ -132,8 +132,18 @@ def test_a_busy_server_is_retried_no_sooner_than_it_asks(store, server):
     assert served.time - refused.time >= 1
 
 
-def test_a_wait_of_hours_is_not_sat_out(store, server):
-    url = server.serve("/a.tar.gz", Reply(status=503, headers={"Retry-After": 7200}))
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": 7200, "RateLimit": '"api";r=0;t=1'},
+        {"RateLimit": '"day";r=50;t=80000, "resolvers";r=0;t=7200'},
+        {"RateLimit": "limit=100, remaining=0, reset=7200"},
+        {"RateLimit-Reset": 7200},
+        {"X-RateLimit-Reset": 7200},
+    ],
+)
+def test_a_wait_of_hours_is_understood_and_not_sat_out(store, server, headers):
+    url = server.serve("/a.tar.gz", Reply(status=429, headers=headers))
     assert "asks for a wait of 7200 s" in store.error(url=url, sha256=SUM)
 
 
@@ -280,6 +290,11 @@ def test_a_local_mirror_works_offline(store, server, form):
     mirrors = [server.serve("/a.tar.gz", ARCHIVE), form.format(uri=path.as_uri(), path=path)]
     assert contents(store.obtain(url=mirrors, sha256=SUM, offline=True)) == FILES
     assert server.count() == 0
+
+
+def test_a_percent_sign_in_a_real_folders_name_is_no_escape(store):
+    folder = store.write("feature%2Fint8/my model.tar.gz", ARCHIVE).parent
+    assert contents(store.obtain(url=f"file://{folder}/my%20model.tar.gz", sha256=SUM)) == FILES
 
 
 def test_files_are_gathered_in_one_folder_and_only_a_changed_one_is_fetched_again(store, server):

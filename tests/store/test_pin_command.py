@@ -91,12 +91,16 @@ def test_included_files_options_and_private_headers_are_followed(store, server, 
 
 def test_what_cannot_be_pinned_is_reported_and_the_rest_is_written(store, server, pin):
     server.serve("/page", b"<html>Sign in</html>")
+    server.serve("/config.json", b'{"error": "Invalid credentials"}')
+    server.serve("/a.zip", b"Too many requests")
     server.serve("/m.onnx", Reply(gzip.compress(b"model"), headers={"Content-Encoding": "gzip"}))
     layout = """\
 options: {sum: ''}
 assets:
   gone: {url: URL/gone}
   page: {url: URL/page}
+  reply: {url: URL/config.json}
+  text: {url: URL/a.zip}
   indirect: {url: URL/m.onnx, sha256: $sum}
   fine: {url: URL/m.onnx«, sha256: SUM»}
 """
@@ -105,7 +109,7 @@ assets:
     code, out = pin()
     assert code == 1
     assert f"matrix.yaml:3:3: asset 'gone': {server.url}/gone: HTTP 404" in out
-    assert "looks like a web page" in out
+    assert all(cause in out for cause in ("a web page", "error reply, in JSON", "not a tar or zip archive"))
     assert f"write it in yourself: sha256: {SUM}" in out
     assert file.read_text(encoding="utf-8") == after
 

@@ -11,6 +11,8 @@ import zstandard
 from support.archives import COMPRESSORS, contents, member, noise, sha256, tar, zipped
 
 from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.streams import GrowingFile
+from pytest_model_matrix.store.tree import Limits
 
 FILES = {"a/b/wéights.bin": noise(1000) * 1500, "empty": b"", "x" * 120: b"long name"}
 CAPS = """
@@ -126,6 +128,29 @@ def test_sparse_files_and_names_that_are_not_utf8_survive(store, format):
     assert store.cache.digest(folder) == store.cache.digest(source)
 
 
+@pytest.mark.skipif(os.uname().sysname != "Linux" or not shutil.which("tar"), reason="needs GNU tar")
+def test_an_incremental_tar_gives_the_folder_that_was_packed(store):
+    for name in ("a", "sub/b", "long" * 40 + "/c"):
+        store.write(f"source/{name}", name.encode())
+    source = store.root / "source"
+    subprocess.run(["tar", "-g", "../snapshot", "-czf", "../a.tgz", "."], cwd=source, check=True)
+    assert contents(store.obtain(path="a.tgz")) == contents(source)
+
+
+@pytest.mark.parametrize("marker", [b"", b"PK\x07\x08", b"PK00"], ids=["whole", "split", "split in vain"])
+def test_a_zip_may_name_its_top_folder_or_be_split_into_one_part(store, marker):
+    store.write("a.zip", marker + zipped(("/", b""), ("a.txt", b"hello")))
+    assert contents(store.obtain(path="a.zip")) == {"a.txt": b"hello"}
+
+
+def test_many_small_files_are_no_bomb_however_well_they_compress(store):
+    sample = tar(*((f"{number:06}.txt", b"1") for number in range(1000)), suffix="tar.bz2")
+    archive = GrowingFile(store.write("a.tar.bz2", sample * 200), complete=True)
+    Limits(archive).members.check(1000 * 200)
+    with pytest.raises(SetupError, match="members"):
+        Limits(archive).members.check(archive.size + 1)
+
+
 UNSAFE = {
     "parent": lambda outside: tar(("../x", b"x")),
     "absolute": lambda outside: tar((f"{outside}/x", b"x")),
@@ -211,7 +236,7 @@ def test_the_limits_can_be_moved_by_the_environment(store, monkeypatch):
     ids=["contents", "name", "members"],
 )
 def test_a_bomb_is_refused_under_a_cap_on_memory_and_time(store, server, header, repeats, message):
-    zeros = zstandard.compress(bytes(1 << 24)) * 513
+    zeros = zstandard.compress(bytes(1 << 24)) * (513 if header.size else 1)
     bomb = zstandard.compress(header.tobuf(tarfile.GNU_FORMAT) * repeats) + zeros
     process = store.start(before=CAPS, url=server.serve("/a.tar.zst", bomb), sha256=sha256(bomb))
     assert message in process.communicate()[0]

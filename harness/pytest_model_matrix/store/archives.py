@@ -20,19 +20,13 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.store.files import CHUNK_BYTES
+from pytest_model_matrix.store.files import CHUNK_BYTES, archive_format, describe_wrong_file
 from pytest_model_matrix.store.streams import GrowingFile, ahead
 from pytest_model_matrix.store.tree import MAX_NAME_LENGTH, Limits, Tree, refusal
 
-GZIP_MAGIC = b"\x1f\x8b"
-_BZIP2_MAGIC = b"BZh"
-_BZIP2_BLOCK_MAGIC = b"1AY&SY"
-_XZ_MAGIC = b"\xfd7zXZ"
-_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-# The second is a skippable frame, with which the parallel compressor begins.
-_ZSTD_MAGIC = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _MAX_HEADER_BYTES = 4 << 20
 _VOLUME_LABEL = b"V"
+_FOLDER_WITH_LISTING = b"D"  # What `tar --listed-incremental` writes.
 _ZIP_MADE_ON_UNIX = (3, 19)  # The second is macOS.
 _ZIP_NAME_IS_UTF8 = 0x800
 
@@ -64,40 +58,40 @@ def unpack(archive: GrowingFile, folder: Path, report: OnProgress, cancel: threa
     limits = Limits(archive)
     tree = Tree(folder, limits, cancel)
     with archive.open() as file:
-        head = file.read(tarfile.BLOCKSIZE)
-    with _as_damage():
-        if head.startswith(_ZIP_MAGIC):
+        packing = archive_format(file.read(tarfile.BLOCKSIZE))
+    with _as_damage(archive.path):
+        if packing == "zip":
             archive.reaches(math.inf)
             _unpack_zip(archive.path, tree, limits, report)
         else:
-            with contextlib.closing(ahead(_inflate(archive, head, limits, report), cancel)) as chunks:
+            with contextlib.closing(ahead(_inflate(archive, packing, limits, report), cancel)) as chunks:
                 _unpack_tar(_TarStream(chunks), tree)
     return tree.finish()
 
 
 def gunzip(path: Path) -> Generator[bytes, None, None]:
     file = GrowingFile(path, complete=True)
-    with _as_damage():
-        yield from _inflate(file, GZIP_MAGIC, Limits(file), lambda done, total: None)
+    with _as_damage(path):
+        yield from _inflate(file, "gzip", Limits(file), lambda done, total: None)
 
 
 @contextlib.contextmanager
-def _as_damage() -> Iterator[None]:
+def _as_damage(path: Path) -> Iterator[None]:
     """Tell what the readers raise for bad bytes from a fault of the disk, which has an errno."""
     try:
         yield
     except _READER_ERRORS as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        way_out = "`unpack: false` keeps a file as it is"
-        raise SetupError(f"it is not a whole tar or zip archive ({error}); {way_out}") from None
+        cause = describe_wrong_file(path, archives=False) or f"{error}; `unpack: false` keeps a file as it is"
+        raise SetupError(f"it is not a whole tar or zip archive: {cause}") from None
 
 
 def _inflate(
-    archive: GrowingFile, head: bytes, limits: Limits, report: OnProgress
+    archive: GrowingFile, packing: str | None, limits: Limits, report: OnProgress
 ) -> Generator[bytes, None, None]:
     total = 0
-    with archive.open() as file, _decompressor(file, head) as reader:
+    with archive.open() as file, _decompressor(file, packing) as reader:
         while chunk := reader.read(CHUNK_BYTES):
             total += len(chunk)
             limits.size.check(total)
@@ -105,17 +99,17 @@ def _inflate(
             yield chunk
 
 
-def _decompressor(file: IO[bytes], head: bytes) -> io.BufferedIOBase | IO[bytes]:
-    if head.startswith(GZIP_MAGIC):
-        return cast(IO[bytes], igzip.open(file))  # type: ignore[no-untyped-call]
-    if head.startswith(_BZIP2_MAGIC) and head[4:10] == _BZIP2_BLOCK_MAGIC:
-        return bz2.BZ2File(file)
-    if head.startswith(_XZ_MAGIC):
-        return lzma.LZMAFile(
-            file, format=lzma.FORMAT_XZ
-        )  # Or zeros after it would pass for the older format.
-    if head.startswith(_ZSTD_MAGIC):
-        return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(file)
+def _decompressor(file: IO[bytes], packing: str | None) -> io.BufferedIOBase | IO[bytes]:
+    match packing:
+        case "gzip":
+            return cast(IO[bytes], igzip.open(file))  # type: ignore[no-untyped-call]
+        case "bzip2":
+            return bz2.BZ2File(file)
+        case "xz":
+            # Without the format, zeros after the end would pass for the older one.
+            return lzma.LZMAFile(file, format=lzma.FORMAT_XZ)
+        case "zstd":
+            return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(file)
     return file
 
 
@@ -180,8 +174,12 @@ def _unpack_tar(stream: _TarStream, tree: Tree) -> None:
     while member := next(iter(tar := tarfile.TarFile(fileobj=file, encoding="utf-8")), None):
         if member.size < 0:
             raise tarfile.ReadError("a member has a negative size")
+        member.name = _tar_name(member, stream.last_read)
         if member.isdir():
             tree.add_folder(member.name)
+        elif member.type == _FOLDER_WITH_LISTING:
+            tree.add_folder(member.name)
+            stream.seek(stream.tell() + member.size)
         elif member.issym():
             tree.add_symbolic_link(member.name, member.linkname)
         elif member.islnk():
@@ -200,6 +198,14 @@ def _unpack_tar(stream: _TarStream, tree: Tree) -> None:
     if any(stream.last_read):
         raise tarfile.ReadError("a member's header is damaged")
     stream.drain()
+
+
+def _tar_name(member: tarfile.TarInfo, header: bytes) -> str:
+    """GNU tar may keep times where POSIX keeps the start of a name, and tarfile takes them for that."""
+    if header[257:265] != tarfile.GNU_MAGIC:
+        return member.name
+    times = header[345:500].partition(b"\0")[0].decode("utf-8", "surrogateescape")
+    return member.name.removeprefix(f"{times}/") if times else member.name
 
 
 def _unpack_zip(path: Path, tree: Tree, limits: Limits, report: OnProgress) -> None:

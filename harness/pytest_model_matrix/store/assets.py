@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.store.cache import Cache
-from pytest_model_matrix.store.files import algorithm_of, describe_os_error, stamp_of
+from pytest_model_matrix.store.files import (
+    LFS_POINTER,
+    algorithm_of,
+    describe_os_error,
+    describe_wrong_file,
+    stamp_of,
+)
 from pytest_model_matrix.store.keys import Asset
 from pytest_model_matrix.store.progress import Progress
 from pytest_model_matrix.store.recipes import recipe
@@ -114,11 +120,14 @@ class _Request:
             return path
         unpack = is_archive_name(path.name) if self.asset.unpack is None else self.asset.unpack
         if not unpack and not expected:
+            if describe_wrong_file(path) == LFS_POINTER:
+                raise SetupError(f"{path}: {LFS_POINTER}")
             return path
         stamp = stamp_of(path.stat())
         checksum = self.cache.checksum(path, algorithm_of(expected or "sha256"), self.cancel)
         if expected and checksum != expected:
-            raise SetupError(f"{path}: {describe_mismatch(expected, checksum)}")
+            cause = describe_wrong_file(path, archives=False) or ""
+            raise SetupError(f"{path}: {describe_mismatch(expected, checksum)}\n    {cause}".rstrip())
         if not unpack:
             return path
 

@@ -1,14 +1,20 @@
 """Getting one file whole: mirrors, retries, resuming and the checksum."""
 
 import contextlib
-import re
 import threading
 import time
 from dataclasses import dataclass, field
 
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.store.archives import GZIP_MAGIC, gunzip
-from pytest_model_matrix.store.files import Cancelled, format_size, remove
+from pytest_model_matrix.store.archives import gunzip
+from pytest_model_matrix.store.files import (
+    Cancelled,
+    archive_format,
+    describe_wrong_file,
+    format_size,
+    head_of,
+    remove,
+)
 from pytest_model_matrix.store.progress import Activity
 from pytest_model_matrix.store.sources import Source, describe_mismatch, is_remote, local_path, shown_url
 from pytest_model_matrix.store.streams import (
@@ -25,7 +31,6 @@ _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30
 _TIMEOUTS_ALLOWED = 2
 _HEADWAY_BYTES = 1024
-_WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -123,7 +128,7 @@ def _is_wrapped(source: Source, spool: Spool) -> bool:
     inner = b""
     with contextlib.suppress(SetupError), contextlib.closing(gunzip(spool.path)) as chunks:
         inner = next(chunks, b"")
-    return inner.startswith(GZIP_MAGIC) or (bool(inner) and not source.file_name.lower().endswith("gz"))
+    return archive_format(inner) == "gzip" or (bool(inner) and not source.file_name.lower().endswith("gz"))
 
 
 def _unwrap(spool: Spool, cancel: threading.Event) -> None:
@@ -150,15 +155,14 @@ def _mismatch(expected: str, spool: Spool) -> str | None:
 
 
 def _unfit_to_pin(source: Source, spool: Spool) -> str | None:
-    return None if source.file_name.lower().endswith((".html", ".htm")) else _stand_in(spool)
+    problem = None if source.file_name.lower().endswith((".html", ".htm")) else _stand_in(spool)
+    if problem is None and source.unpack and not archive_format(head_of(spool.path)):
+        problem = "it is not a tar or zip archive"
+    if problem is None or not spool.size:
+        return problem
+    algorithm, digits = spool.checksum.split(":")
+    return f"{problem}\n    if it is the right file after all, write {algorithm}: {digits}"
 
 
 def _stand_in(spool: Spool) -> str | None:
-    """Recognise what servers send in place of a file."""
-    with spool.path.open("rb") as file:
-        head = file.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip()
-    if head.startswith(b"<") and _WEB_PAGE.search(head):
-        return "it looks like a web page, such as a login or error page"
-    if head.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer, not the file itself"
-    return None if spool.size else "it is empty"
+    return describe_wrong_file(spool.path, archives=False)

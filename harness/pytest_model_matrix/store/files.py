@@ -1,8 +1,10 @@
-"""Hashing, walking, replacing and removing files."""
+"""Hashing, walking, replacing, removing and recognising files."""
 
 import contextlib
 import hashlib
+import json
 import os
+import re
 import shutil
 import stat
 import threading
@@ -14,6 +16,23 @@ from pytest_model_matrix.errors import SetupError
 CHUNK_BYTES = 1 << 20
 POLL_SECONDS = 0.02
 NEVER = threading.Event()
+
+LFS_POINTER = "it is a Git LFS pointer, not the file itself; run `git lfs pull`, or use the file's own URL"
+_HEAD_BYTES = 8192
+_WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)\b", re.IGNORECASE)
+_XML_ERROR = re.compile(rb"(<\?xml[^>]*>\s*)?<Error\b")
+_ERROR_FIELD = re.compile(
+    r"errors?|err(or)?_?(msg|message|description|summary)|message|msg|detail", re.IGNORECASE
+)
+_MOST_ERROR_FIELDS = 8
+_ARCHIVE_MAGIC = {
+    "zip": rb"PK(\x03\x04|\x05\x06|\x07\x08|00PK)",
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh.1AY&SY",
+    "xz": rb"\xfd7zXZ",
+    "zstd": rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18",  # Or a skippable frame, as the parallel compressor writes.
+    "tar": rb".{257}ustar",
+}
 
 # Size, modification time and change time. No program can put the last one back after a write.
 Stamp = tuple[int, int, int]
@@ -109,3 +128,56 @@ def format_size(size: float) -> str:
 def describe_os_error(error: OSError) -> str:
     reason = error.strerror or str(error)
     return f"{reason}: {error.filename}" if error.filename else reason
+
+
+def head_of(path: str | Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def archive_format(head: bytes) -> str | None:
+    return next((name for name, magic in _ARCHIVE_MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
+
+
+def describe_wrong_file(path: str | Path, *, archives: bool = True) -> str | None:
+    """Say what a file that could not be used really is, as a clause: "it is a Git LFS pointer, ...".
+
+    None if it is nothing that we know. Turn `archives` off where the right file is one too, as an .npz is.
+    """
+    path = Path(path)
+    try:
+        file = next(it for it in (path, *path.parents) if it.exists())
+        head = head_of(file) if file.is_file() else None
+    except (OSError, StopIteration):
+        return None
+    if head is None:
+        return None
+    found = _stand_in(head)
+    if (packing := archive_format(head)) and (archives or file != path):
+        found = f"it is a {packing} archive; an asset with `unpack: true` unpacks it"
+    return found if file == path else f"{file} is not a folder: {found or 'it is a file'}"
+
+
+def _stand_in(head: bytes) -> str | None:
+    """Recognise what servers and Git leave in place of a file."""
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if text.startswith(b"version https://git-lfs"):
+        return LFS_POINTER
+    if text.startswith(b"<") and _WEB_PAGE.search(text):
+        return "it looks like a web page, such as a login or error page"
+    if _XML_ERROR.match(text):
+        return "it looks like a server's error reply, in XML"
+    if _is_json_error(text):
+        return "it looks like a server's error reply, in JSON"
+    return None if head else "it is empty"
+
+
+def _is_json_error(text: bytes) -> bool:
+    try:
+        reply = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(reply, dict) or len(reply) > _MOST_ERROR_FIELDS:
+        return False
+    # In a vocabulary, these words map to numbers.
+    return any(_ERROR_FIELD.fullmatch(key) and it and type(it) is not int for key, it in reply.items())

@@ -1,5 +1,6 @@
 """Where one file comes from: what its URLs say, and what its asset's keys add."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,11 +52,17 @@ def shown_url(url: str) -> str:
 def local_path(url: str, root: Path) -> Path:
     """The file that a `file:` URL or a plain path names."""
     prefix = _FILE_PREFIX.match(url)
-    return root / (unquote(url[prefix.end() :]) if prefix else url)
+    if not prefix:
+        return root / url
+    # `file:$root/a%20b` mixes a real path, which may hold a % of its own, with escapes.
+    path = root
+    for part in Path(url[prefix.end() :]).parts:
+        path /= part if os.path.exists(path / part) else unquote(part)
+    return path
 
 
-def file_name_of(url: str) -> str:
-    name = unquote(urlsplit(url).path) if is_remote(url) else local_path(url, Path()).name.partition("?")[0]
+def file_name_of(url: str, root: Path) -> str:
+    name = unquote(urlsplit(url).path) if is_remote(url) else local_path(url, root).name.partition("?")[0]
     name = re.sub(r'[\\:*?"<>|\x00-\x1f]', "_", name.rpartition("/")[2])
     return name[-100:] if name.strip(".") else "download"
 
@@ -86,7 +93,7 @@ def source_of(name: str, asset: Asset, file: str | None, root: Path) -> Source:
     headers = dict(keys.headers)
     if file is not None and origin == origin_of(next(iter(asset.files.values())).url[0].strip()):
         headers = asset.headers | headers
-    names = [file_name_of(url) for url in mirrors]
+    names = [file_name_of(url, root) for url in mirrors]
     by_suffix = file is None and any(map(is_archive_name, names))
     return Source(
         label=name if file is None else f"{name}/{file}",

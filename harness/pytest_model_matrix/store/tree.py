@@ -54,7 +54,7 @@ class Limits:
             archive,
             MAX_UNPACKED_MEMBERS,
             floor=50_000,
-            per_byte=1 / 50,
+            per_byte=1,  # Small files with numbered names compress to a few bytes each.
             show="{:,.0f} members".format,
         )
 
@@ -77,7 +77,7 @@ class Tree:
         self._bytes = 0
 
     def add_folder(self, member: str) -> None:
-        name = _relative_name(member)
+        name = "" if member == "/" else _relative_name(member)  # Dropbox's name for the top folder.
         if name in self._folders:
             self._count_member()
         self._make_folder(name)

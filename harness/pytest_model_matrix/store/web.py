@@ -16,6 +16,8 @@ from pytest_model_matrix.store.streams import CONNECT_TIMEOUT, STALL_TIMEOUT, St
 
 _TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _LONGEST_RETRY_AFTER = 300
+_RATE_LIMIT_PAUSE = 5.0
+_LEAST_UNIX_TIME = 1e9  # Some servers give the moment, and not the wait.
 # Less than this within the stall timeout is a stall too, or a trickle could hold a run for ever.
 _LEAST_PROGRESS_BYTES = 1024
 
@@ -102,12 +104,26 @@ def _refusal(response: requests.Response) -> TransferError:
         message += f", after a redirect to {origin[1]}:{origin[2]}"
     if status not in _TRANSIENT_STATUSES:
         return TransferError(message)
-    wait = 0.0
-    with contextlib.suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-        wait = urllib3.Retry().get_retry_after(response.raw) or 0
+    wait = _wait_asked_for(response)
     if wait > _LONGEST_RETRY_AFTER:
         return TransferError(f"{message}, and the server asks for a wait of {wait:.0f} s")
     return TransferError(message, transient=True, retry_after=wait)
+
+
+def _wait_asked_for(response: requests.Response) -> float:
+    with contextlib.suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        if (wait := urllib3.Retry().get_retry_after(response.raw)) is not None:
+            return wait
+    if response.status_code != 429:
+        return 0  # The headers below come with every reply, and tell only when a quota is renewed.
+    # `"name";r=0;t=12` for each quota, or in an earlier draft of the standard, `remaining=0, reset=12`.
+    quotas = response.headers.get("RateLimit", "")
+    spent = [quota for quota in quotas.split(",") if re.search(r";\s*r=0\b", quota)]
+    waits = re.findall(r"\b(?:t|reset)=(\d+)", ",".join(spent) or quotas)
+    for header in ("RateLimit-Reset", "X-RateLimit-Reset"):
+        waits = waits or re.findall(r"^\d+", response.headers.get(header, ""))
+    wait = max(map(float, waits), default=_RATE_LIMIT_PAUSE)
+    return wait - time.time() if wait > _LEAST_UNIX_TIME else wait
 
 
 def _explain(error: BaseException, connect_seconds: float, stall_seconds: float) -> TransferError:
