@@ -13,6 +13,7 @@ from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.kinds.command import ProcessKeys
 from pytest_model_matrix.matrix import names
 from pytest_model_matrix.matrix.definitions import Matrix, Resource
+from pytest_model_matrix.matrix.ties import reachable
 from pytest_model_matrix.models.quantize import DerivedModel
 from pytest_model_matrix.options import DEFAULT_TIMEOUT, RunSettings
 from pytest_model_matrix.results import Outcome, Verdict
@@ -68,21 +69,27 @@ class Resources:
 
     def request(self, matrix: Matrix, resource: Resource) -> Future[Ready]:
         """A failure is remembered too, so that it costs one attempt and not one for each test."""
-        if (matrix, resource) not in self._futures:
-            future = self._futures[matrix, resource] = Future()
-            ingredients = {it: self.request(matrix, it) for it in matrix.ingredients(resource)}
-            definition = matrix.definition(resource)
-            is_built = isinstance(definition, DerivedModel) or (
-                isinstance(definition, Asset) and definition.command
-            )
-            pool = self._builds if is_built else self._downloads
-            settle = partial(self._settle, future, matrix, resource, ingredients)
-            when_all_done(list(ingredients.values()), partial(self._submit, pool, settle))
+
+        def unrequested(resources: list[Resource]) -> list[Resource]:
+            return [it for it in resources if (matrix, it) not in self._futures]
+
+        new = sorted(reachable(unrequested([resource]), lambda it: unrequested(matrix.ingredients(it))))
+        self._futures.update({(matrix, it): Future() for it in new})
+        for wanted in new:
+            self._schedule(matrix, wanted)
         return self._futures[matrix, resource]
 
     def close(self) -> None:
         for pool in (self._downloads, self._builds):
             pool.shutdown(cancel_futures=True)
+
+    def _schedule(self, matrix: Matrix, resource: Resource) -> None:
+        ingredients = {it: self._futures[matrix, it] for it in matrix.ingredients(resource)}
+        definition = matrix.definition(resource)
+        is_download = isinstance(definition, Asset) and not definition.command
+        pool = self._downloads if is_download else self._builds
+        settle = partial(self._settle, self._futures[matrix, resource], matrix, resource, ingredients)
+        when_all_done(list(ingredients.values()), partial(self._submit, pool, settle))
 
     def _submit(self, pool: ThreadPoolExecutor, work: Callable[[], None]) -> None:
         if not self._dispatcher.cancel.is_set():
