@@ -6,29 +6,31 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from pytest_model_matrix.child.call import make_call
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.kinds.command import ProcessKeys
 from pytest_model_matrix.matrix import names
 from pytest_model_matrix.matrix.definitions import Matrix, Resource
 from pytest_model_matrix.matrix.ties import reachable
+from pytest_model_matrix.models.paddle import is_paddle_model
 from pytest_model_matrix.models.quantize import DerivedModel
-from pytest_model_matrix.options import DEFAULT_TIMEOUT, RunSettings
-from pytest_model_matrix.results import Outcome, Verdict
+from pytest_model_matrix.options import RunSettings
+from pytest_model_matrix.results import Verdict
 from pytest_model_matrix.run.dispatcher import Dispatcher, Lane
-from pytest_model_matrix.run.folder import RunFolder, excerpt
-from pytest_model_matrix.run.jobs import Job
-from pytest_model_matrix.run.verdicts import judge_call, judge_command
+from pytest_model_matrix.run.folder import RunFolder
+from pytest_model_matrix.run.jobs import Job, Supervisor
+from pytest_model_matrix.run.model_builds import DERIVE as DERIVE
+from pytest_model_matrix.run.model_builds import ModelBuilds, build_timeout, require_passed
+from pytest_model_matrix.run.verdicts import judge_command
 from pytest_model_matrix.store.assets import OUT_PLACEHOLDER, obtain
 from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.keys import Asset
 from pytest_model_matrix.store.progress import Progress
 
+T = TypeVar("T")
+
 DOWNLOADS_AT_ONCE = 4
-_DERIVING = "pytest_model_matrix.models.quantize.run"
-DERIVE = Kind("derive", DerivedModel, f"{_DERIVING}:run", (_DERIVING,))
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Resources:
         self._folder = folder
         self._dispatcher = dispatcher
         self._progress = progress
+        self._models = ModelBuilds(settings.options, cache, folder)
         self._downloads = ThreadPoolExecutor(DOWNLOADS_AT_ONCE, "harness-asset")
         self._builds = ThreadPoolExecutor(settings.jobs, "harness-build")
         self._futures: dict[tuple[Matrix, Resource], Future[Ready]] = {}
@@ -120,16 +123,14 @@ class Resources:
             raise SetupError(f"{title}: {error}") from None
         notes = tuple(note for it in ingredients.values() for note in it.notes)
         id = f"{matrix.path}::{section}-{name}"
-        if isinstance(definition, str):
-            return Ready(definition, notes)
-        if isinstance(definition, DerivedModel):
-            verdict = self._derive(id, name, definition, matrix.path.parent)
-            if verdict.outcome is not Outcome.PASSED:
-                raise SetupError(f"{title}: {self._explain(id, verdict)}")
-            self._cache.hold(verdict.metrics["path"])
-            return Ready(verdict.metrics["path"], (*notes, *(f"{title}: {note}" for note in verdict.notes)))
+        if not isinstance(definition, Asset):
+            try:
+                path, remarks = self._model(id, name, definition, matrix.path.parent)
+            except SetupError as error:
+                raise SetupError(f"{title}: {error}") from None
+            return Ready(path, (*notes, *(f"{title}: {remark}" for remark in remarks)))
         root = matrix.asset_places[name].file.parent
-        path = obtain(
+        obtained = obtain(
             name,
             definition,
             cache=self._cache,
@@ -140,38 +141,39 @@ class Resources:
             run_command=partial(self._build, id, root, definition.timeout),
             uses=[Path(it.path) for it in ingredients.values()],
         )
-        return Ready(str(path), notes)
+        return Ready(str(obtained), notes)
 
-    def _derive(self, id: str, name: str, model: DerivedModel, root: Path) -> Verdict:
-        log, out = self._folder.log(id), self._folder.out(id)
-        call = make_call(
-            DERIVE,
-            model,
-            name=name,
-            root=root,
-            out=out,
-            log=log,
-            threads=1,
-            cache=self._cache,
-            options=self._settings.options,
-        )
-        job = Job(work=call, cwd=str(root), log=log, timeout=_or_default(model.timeout))
-        return self._dispatcher.in_a_slot(lambda lane: judge_call(job, lane.supervisor.run(job)))
+    def _model(self, id: str, name: str, model: str | DerivedModel, root: Path) -> tuple[str, list[str]]:
+        """Its file, and the remarks from making it."""
+        if isinstance(model, DerivedModel):
+            verdict = self._in_a_slot(partial(self._models.derive, model, id, name, root))
+            return verdict.metrics["path"], verdict.notes
+        if is_paddle_model(model):
+            return self._in_a_slot(partial(self._models.convert, model, id)), []
+        return model, []
+
+    def _in_a_slot(self, work: Callable[[Supervisor], T]) -> T:
+        """An exception in a slot would end the run, so a SetupError is carried out of it."""
+
+        def attempt(lane: Lane) -> T | SetupError:
+            try:
+                return work(lane.supervisor)
+            except SetupError as error:
+                return error
+
+        if isinstance(result := self._dispatcher.in_a_slot(attempt), SetupError):
+            raise result
+        return result
 
     def _build(
         self, id: str, root: Path, timeout: float | None, argv: list[str], env: dict[str, str | None]
     ) -> None:
-        job = Job(work=argv, env=env, cwd=str(root), log=self._folder.log(id), timeout=_or_default(timeout))
+        job = Job(work=argv, env=env, cwd=str(root), log=self._folder.log(id), timeout=build_timeout(timeout))
 
         def build(lane: Lane) -> Verdict:
             return judge_command(ProcessKeys(), job, lane.supervisor.run(job))
 
-        verdict = self._dispatcher.in_a_slot(build)
-        if verdict.outcome is not Outcome.PASSED:
-            raise SetupError(f"its command: {self._explain(id, verdict)}")
-
-    def _explain(self, id: str, verdict: Verdict) -> str:
-        return f"{verdict.reason}\n\n{excerpt(self._folder.log(id))}".rstrip()
+        require_passed(self._dispatcher.in_a_slot(build), job.log, "its command: ")
 
 
 def when_all_done(futures: list[Future[Ready]], action: Callable[[], object]) -> None:
@@ -185,7 +187,3 @@ def when_all_done(futures: list[Future[Ready]], action: Callable[[], object]) ->
         future.add_done_callback(count)
     if not futures:
         action()
-
-
-def _or_default(timeout: float | None) -> float:
-    return DEFAULT_TIMEOUT if timeout is None else timeout
