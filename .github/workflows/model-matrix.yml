@@ -38,7 +38,7 @@ on:
         default: "3.12"
     secrets:
       assets-token:
-        description: For private assets. The matrix reads it as ${env.ASSETS_TOKEN}.
+        description: For private assets. The matrix reads it as ${env.ASSETS_TOKEN}; only the fetch gets it.
         required: false
 
 permissions:
@@ -74,6 +74,8 @@ jobs:
       FILE: ${{ inputs.file }}
       SELECT: ${{ inputs.select }}
       DURATIONS: ${{ inputs.durations }}
+      # Tests never see the token. Guards and ${env.ASSETS_TOKEN} still find it set.
+      ASSETS_TOKEN: ${{ secrets.assets-token && 'given-to-the-fetch-alone' || '' }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -92,12 +94,19 @@ jobs:
           key=$(harness fetch "$FILE" --key --shard "$SHARD/$SHARDS" \
             ${DURATIONS:+--durations "$DURATIONS"} "${select[@]}")
           echo "key=$key" >> "$GITHUB_OUTPUT"
-        env:
-          ASSETS_TOKEN: ${{ secrets.assets-token }}
       - uses: actions/cache@v5
         with:
           path: ${{ runner.temp }}/harness-cache
           key: ${{ inputs.name }}-assets-${{ runner.os }}-${{ runner.arch }}-${{ matrix.shard }}-${{ steps.assets.outputs.key }}
+      - name: Fetch
+        # The run then reports each test whose asset is missing.
+        continue-on-error: true
+        run: |
+          read -r -a select <<< "$SELECT"
+          harness fetch "$FILE" --shard "$SHARD/$SHARDS" ${DURATIONS:+--durations "$DURATIONS"} "${select[@]}"
+        env:
+          HARNESS_CACHE: ${{ runner.temp }}/harness-cache
+          ASSETS_TOKEN: ${{ secrets.assets-token }}
       - name: Run
         run: |
           read -r -a select <<< "$SELECT"
@@ -105,7 +114,6 @@ jobs:
             --shard "$SHARD/$SHARDS" ${DURATIONS:+--durations "$DURATIONS"} "${select[@]}"
         env:
           HARNESS_CACHE: ${{ runner.temp }}/harness-cache
-          ASSETS_TOKEN: ${{ secrets.assets-token }}
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:

@@ -10,6 +10,9 @@
     HARNESS_CACHE: $CI_PROJECT_DIR/.harness-cache
     ORT_DISABLE_TELEMETRY: "1"
   before_script:
+    # For private assets, set the CI variable ASSETS_TOKEN. Only the fetch gets its value.
+    - fetch_token=${ASSETS_TOKEN:-}
+    - export ASSETS_TOKEN=${fetch_token:+given-to-the-fetch-alone}
     - python -m pip install "$HARNESS_INSTALL"
 
 shard:
@@ -23,6 +26,8 @@ shard:
     paths: [.harness-cache/]
   script:
     - if [ "$CI_PIPELINE_SOURCE" = schedule ]; then SELECT="--with nightly"; fi
+    # If the fetch fails, the run reports each test whose asset is missing.
+    - ASSETS_TOKEN=$fetch_token harness fetch --shard "${CI_NODE_INDEX:-1}/$CI_NODE_TOTAL" $SELECT || true
     - >-
       harness run --output-on-failure --shard "${CI_NODE_INDEX:-1}/$CI_NODE_TOTAL"
       --json "shards/${CI_NODE_INDEX:-1}.json" $SELECT

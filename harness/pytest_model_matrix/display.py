@@ -1,7 +1,11 @@
 """Text on its way to a person: printable, free of secrets, counted and aligned."""
 
+import json
+import os
 import re
 from collections.abc import Collection, Container, Mapping, Sequence
+from functools import cache, lru_cache
+from urllib.parse import quote, unquote
 
 _CREDENTIALS = re.compile(r"(://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]+")
@@ -9,10 +13,103 @@ _STYLES = re.compile(r"\x1b\[[0-9;?]*[mK]")
 # What XML forbids, and what a terminal would obey.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r"\w*(token|secrets?|passw(or)?d|passphrase|credentials?)|(api|access|secret|private|license)?key"
+)
+_SWITCHES = ("true", "false", "none", "null")
+SHORTEST_SECRET = 4  # a shorter value is hidden only after its name
+SHORTEST_WITHIN_WORDS = 8  # a shorter one is hidden only where it stands alone
+LONGEST_SECRET = 1 << 13
+_LOG_CHUNK = 1 << 20
+
+
+def is_secret_name(name: str) -> bool:
+    """By whole words, so `HF_TOKEN` and `apiKey` are, and `tokenizer` and `KEYBOARD` are not."""
+    return any(_SECRET_WORD.fullmatch(word.lower()) for word in _WORDS.findall(name))
+
+
+def keep_secret(value: str, name: str = "") -> None:
+    """Have `mask` hide this value from now on, in this process."""
+    _secrets().update(_spellings(value, name))
+
+
+def notice_secrets(name: str, value: str) -> None:
+    """Keep a variable's or an option's value secret if its name says so, and any password in its URLs."""
+    _secrets().update(_secrets_in(name, value))
+
+
+def mask(text: str, *, same_length: bool = False) -> str:
+    """Hide every secret that is known, and the user and password of every URL."""
+    # A copy, as another thread may add to it. Most texts hold none, and `in` is far quicker than a pattern.
+    if found := frozenset(it for it in _secrets().copy() if it[1] in text):
+        text = _pattern_for(found).sub(
+            lambda match: "*" * (len(os.fsencode(match[0])) if same_length else 3), text
+        )
+    return text if same_length else _CREDENTIALS.sub(r"\1***@", text)
+
+
+def mask_file(path: str | os.PathLike[str]) -> None:
+    """Overwrite the secrets where they are, which needs no room and lets a server go on appending."""
+    size = os.stat(path).st_size if _secrets() else 0
+    if not size:
+        return
+    with open(path, "r+b") as file:
+        for start in range(0, size, _LOG_CHUNK):
+            file.seek(start)
+            text = os.fsdecode(file.read(_LOG_CHUNK + LONGEST_SECRET))
+            if (masked := mask(text, same_length=True)) != text:
+                file.seek(start)
+                file.write(os.fsencode(masked))
+
 
 def redact(text: str) -> str:
-    """Hide the user, password and query of every URL in `text`."""
-    return _QUERY.sub(r"\1***", _CREDENTIALS.sub(r"\1***@", text))
+    """Mask the text, and hide the query of every URL too."""
+    return _QUERY.sub(r"\1***", mask(text))
+
+
+@cache
+def _secrets() -> set[tuple[str, str]]:
+    """Each as the text that must come before it, and its own."""
+    return {secret for name, value in os.environ.items() for secret in _secrets_in(name, value)}
+
+
+def _secrets_in(name: str, value: str) -> set[tuple[str, str]]:
+    found = {it for password in _URL_PASSWORD.findall(value) for it in _spellings(password, "")}
+    # The path of a key's file is no secret.
+    if is_secret_name(name) and not (os.path.isabs(value) and os.path.exists(value)):
+        found |= _spellings(value, name)
+    return found
+
+
+def _spellings(value: str, name: str) -> set[tuple[str, str]]:
+    value = value.strip()
+    if not value or value.lower() in _SWITCHES:
+        return set()
+    if len(value) < SHORTEST_SECRET:
+        return {(f"{name}=", value)} if name else set()
+    forms = {
+        value,
+        unquote(value),
+        quote(os.fsencode(value), safe=""),
+        json.dumps(value)[1:-1],
+        repr(value)[1:-1],
+    }
+    forms |= {line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_WITHIN_WORDS}
+    return {("", form) for form in forms}
+
+
+@lru_cache(maxsize=64)
+def _pattern_for(secrets: frozenset[tuple[str, str]]) -> re.Pattern[str]:
+    choices = []
+    for before, text in sorted(secrets, key=lambda it: -len(it[1])):
+        choice = re.escape(text)
+        if len(text) < SHORTEST_WITHIN_WORDS:
+            start = f"(?<={re.escape(before)})" if before else "(?<![A-Za-z0-9])"
+            choice = f"{start}{choice}(?![A-Za-z0-9])"
+        choices.append(choice)
+    return re.compile("|".join(choices))
 
 
 def some_of(names: Sequence[str], at_most: int = 5) -> str:

@@ -1,11 +1,17 @@
 """The errors that users see: each is a finished message, shown without a traceback."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
 class HarnessError(Exception):
     """Says where, what, and the way out."""
+
+    def __str__(self) -> str:
+        from pytest_model_matrix.display import mask
+
+        return mask(super().__str__())
 
 
 class MatrixError(HarnessError):
@@ -26,6 +32,22 @@ class Failure(HarnessError):
 
 class Skip(HarnessError):
     """Raised by a kind that cannot run here: `skipped`, with the message as the reason."""
+
+
+def shortage_in(text: str) -> str | None:
+    """A plain message, if the text of an error tells that the machine ran out of something."""
+    signs = {
+        "the machine ran out of memory; run fewer tests at once, or smaller batches": (
+            r"MemoryError\b|bad_alloc|(Failed to|Cannot) allocate memory"
+        ),
+        "the disk is full; free some room, as with `harness cache prune`": (
+            r"No space left on device|Disk quota exceeded|not enough space on the disk"
+        ),
+    }
+    for message, sign in signs.items():
+        if line := next((line for line in text.splitlines() if re.search(sign, line)), None):
+            return f"{message} ({line.strip()[:200]})"
+    return None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from pytest_model_matrix.display import mask, redact
+
 REPORT_VERSION = 1
 ORDINARY = "pytest"  # the kind of an ordinary test in the same run
 
@@ -43,6 +45,7 @@ class Verdict(Struct):
     reason: str = ""
     metrics: dict[str, Any] = {}
     notes: list[str] = []
+    raised: list[str] = []  # the names of the class of a kind's unexpected exception, and of its bases
 
 
 class Result(Struct, kw_only=True):
@@ -63,12 +66,32 @@ class Result(Struct, kw_only=True):
     log: str = ""  # the whole log's path
     rerun_flags: list[str] = []  # of a red test: what pytest needs beside its node id
 
+    @property
+    def was_called(self) -> bool:
+        """In pytest's terms: it got past its set-up."""
+        return bool(self.attempts) and self.outcome not in (Outcome.ERROR, Outcome.BLOCKED)
+
+    def mask_secrets(self) -> None:
+        self.reason, self.output = redact(self.reason), mask(self.output)
+        self.notes, self.metrics = _masked(self.notes), _masked(self.metrics)
+        self.rerun_flags = [redact(flag) for flag in self.rerun_flags]
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item) for item in value]
+    return mask(value) if isinstance(value, str) else value
+
 
 class Shard(Struct, frozen=True):
     index: int  # from 1
     count: int
     fingerprint: str  # of the whole selection and how it was split
     selected: int  # the number of tests in all shards together
+    inputs: dict[str, str] = {}  # a digest of each thing that all shards must have alike
+    clean_ups: list[str] = []  # its tests that only follow others, and so check nothing themselves
 
 
 class Report(Struct, kw_only=True):

@@ -71,26 +71,19 @@ def test_pytest_has_the_parts_that_we_call(project):
 
         from conftest import dropped
 
-        closed = []
-
-        @pytest.fixture
-        def resource():
-            yield
-            closed.append(True)
-
         def test_left_out(): ...
 
         @pytest.mark.skipif(False, reason="")
         @pytest.mark.xfail(False, reason="")
-        def test_parts(request, resource):
+        def test_parts(request):
             item, config = request.node, request.config
             assert of_pytest.evaluate_skip_marks(item) is of_pytest.evaluate_xfail_marks(item) is None
             of_pytest.take_back_deselection(config, dropped)
             with of_pytest.uncaptured(config):
                 of_pytest.end_terminal_line(config)
                 os.write(1, b"uncaptured" + bytes([10]))
-            of_pytest.tear_down_fixtures(item, None)
-            assert closed
+            of_pytest.forget_xfail_marker(item)
+            assert of_pytest.last_stepwise_failure(config) is None
         """,
     )
     run = project.pytest("-k", "not left_out")

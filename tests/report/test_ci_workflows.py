@@ -53,12 +53,14 @@ def test_the_github_workflow_keys_runs_and_merges_its_shards(project):
 
     bash(project, scripts["list"] + "\n" + scripts["assets"], SHARD="1", GITHUB_OUTPUT="outputs", **inputs)
     for shard in "12":
-        bash(project, scripts["Run"], SHARD=shard, RUNNER_TEMP="shards", **inputs)
+        bash(project, scripts["Fetch"] + "\n" + scripts["Run"], SHARD=shard, RUNNER_TEMP="shards", **inputs)
     bash(project, scripts["Merge"], GITHUB_STEP_SUMMARY="summary.md")
 
     outputs = dict(line.split("=") for line in (project.path / "outputs").read_text().splitlines())
     assert outputs["shards"] == "[1,2]"
     assert outputs["key"]
+    with_token = [step for step in jobs["shard"]["steps"] if "secrets." in str(step)]
+    assert [step["name"] for step in with_token] == ["Fetch"]
     assert merged_outcomes(project) == {"quick": "passed", "slow": "passed"}
     assert "Passed: 2 passed" in (project.path / "summary.md").read_text(encoding="utf-8")
 
@@ -71,3 +73,13 @@ def test_the_gitlab_workflow_adds_the_nightly_tests_on_a_schedule(project):
     bash(project, "\n".join(jobs["merge"]["script"]))
 
     assert merged_outcomes(project) == {"quick": "passed", "slow": "passed"}
+
+
+def test_the_gitlab_workflow_gives_the_token_to_the_fetch_alone(project):
+    jobs = yaml.safe_load((REPOSITORY / "examples/ci/gitlab.yml").read_bytes())
+    fake = 'harness() { echo "$1 $ASSETS_TOKEN" >> calls; }; python() { harness install; }'
+    script = [fake, *jobs[".harness"]["before_script"], *jobs["shard"]["script"]]
+    bash(project, "\n".join(script), ASSETS_TOKEN="the-real-one")
+    calls = dict(line.split() for line in (project.path / "calls").read_text().splitlines())
+    assert [call for call, token in calls.items() if token == "the-real-one"] == ["fetch"]
+    assert list(calls) == ["install", "fetch", "run"]

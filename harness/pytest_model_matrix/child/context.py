@@ -1,6 +1,7 @@
 """What a kind is given beside its keys, and how it reports more than a pass or a failure."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,9 +52,9 @@ class Context:
         self.failure = message
         self.record(Outcome.FAILED, message)
 
-    def record(self, outcome: Outcome, reason: str = "") -> None:
+    def record(self, outcome: Outcome, reason: str = "", raised: Sequence[str] = ()) -> None:
         """Write a verdict down. This is the child's business: a kind returns or raises."""
-        verdict = Verdict(outcome, encodable(reason), self.metrics, self.notes)
+        verdict = Verdict(outcome, encodable(reason), self.metrics, self.notes, [*raised])
         self._write(JournalLine(verdict=verdict))
 
     def _write(self, entry: JournalLine) -> None:

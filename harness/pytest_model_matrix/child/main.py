@@ -14,8 +14,8 @@ import msgspec
 
 from pytest_model_matrix.child.call import Call, load_object
 from pytest_model_matrix.child.context import Context
-from pytest_model_matrix.errors import Failure, HarnessError, SetupError, Skip
-from pytest_model_matrix.results import Outcome
+from pytest_model_matrix.errors import Failure, HarnessError, SetupError, Skip, shortage_in
+from pytest_model_matrix.results import Outcome, Verdict
 from pytest_model_matrix.store.cache import Cache
 
 
@@ -36,30 +36,44 @@ def run(call_file: str) -> NoReturn:
         journal_file=Path(call.journal),
     )
     own_pid = os.getpid()
-    outcome, reason = _judge(call, context)
+    verdict = _judge(call, context)
     if os.getpid() == own_pid:  # a process that the kind forked may return here too, and has no say
-        if context.failure is not None and outcome is not Outcome.FAILED:
-            outcome, reason = Outcome.FAILED, context.failure
-        context.record(outcome, reason)
+        if context.failure is not None and verdict.outcome is not Outcome.FAILED:
+            verdict = Verdict(Outcome.FAILED, context.failure)
+        context.record(verdict.outcome, verdict.reason, verdict.raised)
         context.cache.close()
     _exit()
 
 
-def _judge(call: Call, context: Context) -> tuple[Outcome, str]:
+def _judge(call: Call, context: Context) -> Verdict:
     try:
         _call(call, context)
     except Failure as failure:
-        return Outcome.FAILED, str(failure)
+        # A kind may wrap whatever its runtime raised.
+        shortage = _shortage(failure.__cause__ or failure.__context__)
+        return shortage or Verdict(Outcome.FAILED, str(failure))
     except Skip as skip:
-        return Outcome.SKIPPED, str(skip)
+        return Verdict(Outcome.SKIPPED, str(skip))
     except HarnessError as error:
-        return Outcome.ERROR, str(error)
+        return Verdict(Outcome.ERROR, str(error))
     except BaseException as error:  # sys.exit(0) too: only returning passes
         if context.failure is None:
-            return Outcome.FAILED, _describe(error)
+            raised = [it.__qualname__ for it in type(error).__mro__]
+            return _shortage(error) or Verdict(Outcome.FAILED, _describe(error), raised=raised)
         context.note(f"after the failure: {_describe(error)}")
-        return Outcome.FAILED, context.failure
-    return Outcome.PASSED, ""
+        return Verdict(Outcome.FAILED, context.failure)
+    return Verdict(Outcome.PASSED)
+
+
+def _shortage(error: BaseException | None) -> Verdict | None:
+    """A lack of memory or room says nothing about the model, whichever exception carries it."""
+    seen = []
+    while error and error not in seen:
+        if reason := shortage_in(f"{type(error).__name__}: {error}".removesuffix(": ")):
+            return Verdict(Outcome.ERROR, reason)
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _call(call: Call, context: Context) -> None:

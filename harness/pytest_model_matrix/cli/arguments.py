@@ -126,8 +126,8 @@ def _positions(text: str) -> str:
     return Path(text).read_text(errors="replace").partition("\n")[0] if os.path.isfile(text) else text
 
 
-def _jobs(text: str) -> int:
+def _jobs(text: str) -> str:
     try:
-        return int(text) or usable_cores()
+        return str(int(text) or usable_cores())
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of jobs") from None

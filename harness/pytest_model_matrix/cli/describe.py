@@ -94,7 +94,7 @@ def _entries(session: pytest.Session, _: State) -> list[dict[str, Any]]:
             "name": step.test.name,
             "kind": step.test.kind.name,
             "skip": step.skip and redact(step.skip),
-            "labels": step.test.labels,
+            "labels": for_display(step.test.labels),
             "timeout": timeout_of(step.test, timeout),
             "env": for_display(step.test.env),
             "command": for_display(command_line(step.test.keys)),
@@ -105,7 +105,7 @@ def _entries(session: pytest.Session, _: State) -> list[dict[str, Any]]:
 
 
 def for_display(value: Any) -> Any:
-    """Plain data with its late names left as written, and its URLs without their secrets."""
+    """Plain data with its late names left as written, and without its secrets."""
     if isinstance(value, str):
         return redact(str(names.bind(value, names.as_written)))
     if isinstance(value, dict):

@@ -9,7 +9,7 @@ from pytest_model_matrix.report.junit import write_junit
 from pytest_model_matrix.report.markdown import write_markdown
 from pytest_model_matrix.report.merge import is_red, merge
 from pytest_model_matrix.report.phrases import headline, tally
-from pytest_model_matrix.report.storage import read_json, write_json
+from pytest_model_matrix.report.storage import read_json, retire, write_json
 from pytest_model_matrix.results import Report
 
 
@@ -26,6 +26,15 @@ def add_merge_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def merge_command(arguments: argparse.Namespace) -> int:
+    retire(
+        {
+            "JSON": arguments.json,
+            "JUnit": arguments.junit,
+            "Markdown": arguments.markdown,
+            "HTML": arguments.html,
+        },
+        still_needed=arguments.reports,
+    )
     report = merge([(str(path), read_json(path)) for path in arguments.reports])
     baseline = read_json(arguments.baseline) if arguments.baseline else None
     if arguments.json:

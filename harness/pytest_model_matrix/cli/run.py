@@ -4,12 +4,14 @@ import argparse
 import contextlib
 import gc
 import os
+from pathlib import Path
 
 import pytest
 
 from pytest_model_matrix.cli.arguments import add_flags, add_selection_arguments, pytest_arguments
 from pytest_model_matrix.matrix.scalars import duration
-from pytest_model_matrix.options import flag_for_pytest
+from pytest_model_matrix.options import flag_for_pytest, read_options
+from pytest_model_matrix.plugin.discovery import retire_reports
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,15 +37,16 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(arguments: argparse.Namespace) -> int:
-    words = pytest_arguments(arguments)
     if arguments.show_only or arguments.print_labels:
         from pytest_model_matrix.cli.describe import print_labels, print_numbered
 
-        (print_labels if arguments.print_labels else print_numbered)(words)
+        (print_labels if arguments.print_labels else print_numbered)(pytest_arguments(arguments))
         return 0
     if arguments.test_dir and arguments.output_junit:
         # ctest changes into that folder first.
         arguments.output_junit = os.path.abspath(arguments.test_dir / arguments.output_junit)
+    retire_reports(read_options(arguments, Path.cwd()), arguments.output_junit)
+    words = pytest_arguments(arguments)
     values = {"--junitxml": arguments.output_junit, "--timeout": arguments.timeout}
     words += [f"{flag}={value}" for flag, value in values.items() if value is not None]
     switches = {

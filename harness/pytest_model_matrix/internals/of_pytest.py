@@ -1,20 +1,40 @@
 """What pytest does for its own tests, and offers no public way to do for others."""
 
 import contextlib
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+from _pytest.junitxml import xml_key
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks, xfailed_key
+from _pytest.stepwise import STEPWISE_CACHE_DIR
 
 __all__ = [
-    "end_terminal_line", "evaluate_skip_marks", "evaluate_xfail_marks", "take_back_deselection",
-    "tear_down_fixtures", "uncaptured",
+    "add_to_junit", "cancel_junit", "end_terminal_line", "evaluate_skip_marks", "evaluate_xfail_marks",
+    "forget_xfail_marker", "last_stepwise_failure", "take_back_deselection", "uncaptured",
 ]  # fmt: skip
 
 
-def tear_down_fixtures(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    """Those that are up, and that `nextitem` does not use."""
-    item.session._setupstate.teardown_exact(nextitem)
+def forget_xfail_marker(item: pytest.Item) -> None:
+    """Keep pytest from applying it to the report that is being made."""
+    item.stash[xfailed_key] = None
+
+
+def last_stepwise_failure(config: pytest.Config) -> str | None:
+    state = config.cache.get(STEPWISE_CACHE_DIR, None)
+    return state.get("last_failed") if isinstance(state, dict) else None
+
+
+def add_to_junit(config: pytest.Config, reports: Iterable[pytest.TestReport]) -> None:
+    """To the file of --junitxml alone: the terminal and --lf do not hear of them."""
+    if writer := config.stash.get(xml_key, None):
+        for report in reports:
+            writer.pytest_runtest_logreport(report)
+
+
+def cancel_junit(config: pytest.Config) -> None:
+    if writer := config.stash.get(xml_key, None):
+        del config.stash[xml_key]
+        config.pluginmanager.unregister(writer)
 
 
 def take_back_deselection(config: pytest.Config, items: Container[pytest.Item]) -> None:

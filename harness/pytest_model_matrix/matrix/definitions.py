@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pytest_model_matrix.display import redact
 from pytest_model_matrix.keys import Duration, Environment, FilePath, Keys, doc, role
 from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.matrix import names
@@ -67,7 +66,7 @@ class Test(CommonKeys, frozen=True, kw_only=True):
 class Matrix:
     path: Path
     files: list[Path]  # itself and all that it includes
-    options: list[str]
+    options: dict[str, str]  # each one's value, as text
     assets: dict[str, Asset]
     asset_places: dict[str, Place]
     models: dict[str, str | DerivedModel]
@@ -82,14 +81,6 @@ class Matrix:
     def ingredients(self, resource: Resource) -> list[Resource]:
         """The assets and models that this one is made from."""
         return resources_among(uses_of(self.definition(resource)))
-
-    def keeps_secret(self, value: str) -> bool:
-        """Whether an option's value went into a header, or into the password or query of a URL."""
-        text = names.escape(value)
-        downloads = [it for asset in self.assets.values() for it in (asset, *asset.files.values())]
-        in_header = any(text in header for it in downloads for header in it.headers.values())
-        in_url = any(url.count(text) > redact(url).count(text) for it in downloads for url in it.url)
-        return bool(text) and (in_header or in_url)
 
     def assets_of(self, test: Test) -> list[str]:
         """Every asset that the test needs, through its models too."""

@@ -11,7 +11,7 @@ from pytest_model_matrix.errors import HarnessError, suggest
 from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.matrix import names, nodes
 from pytest_model_matrix.matrix.axes import MAX_TESTS, Axes, Combination, label_of
-from pytest_model_matrix.matrix.converter import Converter, fields_of
+from pytest_model_matrix.matrix.converter import Converter, bare, fields_of, role_of
 from pytest_model_matrix.matrix.definitions import ADDING_UP, CommonKeys, Layer, Test, place_of, uses_of
 from pytest_model_matrix.matrix.documents import NamedNode
 from pytest_model_matrix.matrix.guards import false_guard
@@ -90,7 +90,8 @@ class Merger:
 
     def _value(self, node: Node, field: types.Field, scope: Scope) -> Any:
         if node.has_names:
-            return self._converter.convert(scope.expand(node), field.type, field.encode_name)
+            value = self._converter.convert(scope.expand(node), field.type, field.encode_name)
+            return _as_templates(value, node) if _holds_patterns(field.type) else value
         # Defaults and templates are the same for thousands of tests.
         identity = (node, id(field))
         if identity not in self._converted:
@@ -118,6 +119,20 @@ class Merger:
         declared = [layer.node.entries["kind"] for layer in layers if "kind" in layer.node.entries]
         kind = self._kinds.get(self._problems.text(scope.expand(declared[-1]))) if declared else None
         return kind is not None and key in fields_of(kind.keys)
+
+
+def _holds_patterns(info: types.Type) -> bool:
+    inner = bare(info)
+    members = inner.types if isinstance(inner, types.UnionType) else [getattr(inner, "item_type", None)]
+    return role_of(info) == "regex" or any(_holds_patterns(member) for member in members if member)
+
+
+def _as_templates(value: Any, node: Node) -> Any:
+    """Mark the patterns that names went into. One that is typed out, such as `.*`, is meant."""
+    if isinstance(value, list | tuple):
+        return type(value)(_as_templates(item, node) for item in value)
+    typed = [it.text for it in nodes.items_of(node) if isinstance(it, nodes.Scalar) and not it.has_names]
+    return names.PatternTemplate(value) if isinstance(value, str) and value not in typed else value
 
 
 def _put(values: dict[str, Any], key: str, value: Any) -> None:

@@ -10,10 +10,11 @@ from msgspec import Meta
 from msgspec.inspect import type_info
 
 from pytest_model_matrix.datasets import Dataset
+from pytest_model_matrix.display import notice_secrets
 from pytest_model_matrix.errors import MatrixError, suggest
 from pytest_model_matrix.keys import ModelPath
 from pytest_model_matrix.kinds import BUILTIN_KINDS, Kind
-from pytest_model_matrix.matrix import nodes
+from pytest_model_matrix.matrix import nodes, secrets
 from pytest_model_matrix.matrix.converter import Converter, bare
 from pytest_model_matrix.matrix.definitions import FinalText, Matrix, Test, resources_among, uses_of
 from pytest_model_matrix.matrix.documents import (
@@ -43,6 +44,8 @@ def load_matrix(
     require_checksums: bool = True,
     with_tests: bool = True,
 ) -> Matrix:
+    for name, value in defines.items():
+        notice_secrets(name, value)
     problems = Problems()
     try:
         matrix = _Loader(path, defines, problems).load(kinds, require_checksums, with_tests)
@@ -60,6 +63,14 @@ def check_defines(defines: Iterable[str], options: Iterable[str]) -> None:
             raise MatrixError(f"-D {name}: the matrix has no such option{suggest(name, known)}")
 
 
+def _as_text(node: Node | None) -> str:
+    if isinstance(node, nodes.Scalar):
+        return node.text
+    if isinstance(node, nodes.Mapping):
+        return "\n".join(f"{key}: {_as_text(value)}" for key, value in node.entries.items())
+    return "\n".join(map(_as_text, nodes.items_of(node)))
+
+
 class _Loader:
     def __init__(self, path: Path, defines: Mapping[str, str], problems: Problems) -> None:
         self._defines = defines
@@ -71,10 +82,12 @@ class _Loader:
             for section in ("options", "assets", "models")
         }
         self._converter = Converter(problems, self._places["models"])
+        self._option_texts: dict[str, str] = {}
         self._options = self._read_options()
 
     def load(self, kinds: Sequence[Kind], require_checksums: bool, with_tests: bool) -> Matrix:
         assets = self._section("assets", Asset)
+        secrets.notice_assets(assets.values(), self._option_texts)
         if require_checksums:
             self._check_checksums(assets)
         datasets = self._section("datasets", Dataset)
@@ -89,7 +102,7 @@ class _Loader:
         return Matrix(
             path=self._root.path,
             files=[document.path for document in documents],
-            options=list(self._places["options"]),
+            options=self._option_texts,
             assets=assets,
             asset_places=self._places["assets"],
             models=models,
@@ -119,7 +132,8 @@ class _Loader:
         for name in values:
             self._problems.subject = f"options.{name}"
             with suppress(Invalid):
-                scope.get(name)
+                self._option_texts[name] = text = _as_text(scope.get(name))
+                secrets.notice_environment({name: text})
         return scope
 
     def _section(self, section: str, annotation: Any) -> dict[str, Any]:
@@ -188,6 +202,8 @@ class _Loader:
             resolve_ties(expansion.tests, expansion.places, self._problems)
             if len(expansion.tests) == len(expansion.places) and not expansion.replaced_families:
                 self._check_opt_in(opt_in, merger.labels)
+        for test in expansion.tests.values():
+            secrets.notice_environment(test.env)
         return expansion.tests
 
     def _check_opt_in(self, opt_in: dict[Document, list[str]], known: set[str]) -> None:

@@ -40,6 +40,23 @@ class EmptyPath(str):
     place: str
 
 
+class PatternTemplate(str):
+    """A regular expression with names in it, which must still tell outputs apart once they are filled in."""
+
+
+def _check_pattern(pattern: str, written: str) -> None:
+    try:
+        matches_all = all(re.search(pattern, output) for output in ("", "\0\n\0"))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise SetupError(
+            f"'{written}' is not a regular expression with its names filled in: {error}"
+        ) from None
+    if matches_all:
+        raise SetupError(
+            f"the pattern '{written}' comes out as '{pattern}', which matches any output; set its names"
+        )
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str) -> tuple[str | Mention, ...]:
     """Split text into references and the literal text between them."""
@@ -78,6 +95,9 @@ def bind(value: T, lookup: Lookup) -> T:
     if isinstance(value, str):
         if "$" in value:
             bound = "".join(part if isinstance(part, str) else lookup(part.name) for part in parse(value))
+        if isinstance(value, PatternTemplate) and lookup is not as_written:
+            bound = str(bound)
+            _check_pattern(bound, value)
         if isinstance(value, PathFromEnvironment) and not bound.startswith("${"):
             if not bound:
                 raise SetupError(f"the path {value} is empty; set it, or guard the test with `when`")

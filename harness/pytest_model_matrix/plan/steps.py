@@ -2,12 +2,12 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_model_matrix.matrix.definitions import Matrix, Test
 from pytest_model_matrix.matrix.ties import inverted, predecessors, reachable
-from pytest_model_matrix.results import Result
+from pytest_model_matrix.results import Result, Verdict
 
 
 @dataclass(eq=False, slots=True)
@@ -19,6 +19,8 @@ class Step:
     matrix: Matrix
     skip: str | None
     xfail: str | None
+    xfail_is_strict: bool = True  # a pass then fails
+    xfail_covers: Callable[[Verdict], bool] = lambda verdict: True
     marked_timeout: float | None = None  # from a marker, for a test that gives none
     tied: dict[str, "Step"] = field(default_factory=dict)  # by name: those that must end before it starts
     followers: list["Step"] = field(default_factory=list)

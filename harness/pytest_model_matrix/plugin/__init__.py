@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import pluggy
 import pytest
 
+from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_xdist
-from pytest_model_matrix.options import FLAGS, flag_for_pytest
+from pytest_model_matrix.options import FLAGS, flag_for_pytest, read_options
 from pytest_model_matrix.plugin import discovery
 
 if TYPE_CHECKING:
@@ -57,6 +58,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(Hooks)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """The first moment at which the flags are known. A conftest.py may already end the run."""
+    arguments = early_config.known_args_namespace
+    options = read_options(arguments, early_config.invocation_params.dir)
+    names_matrix = any(
+        discovery.has_matrix_name(discovery.named_path(it, early_config)) for it in arguments.file_or_dir
+    )
+    if (options.json or options.html or names_matrix) and discovery.runs_tests(arguments):
+        try:
+            discovery.retire_reports(options, getattr(arguments, "xmlpath", None))
+        except HarnessError as error:
+            raise pytest.UsageError(str(error)) from None
 
 
 def pytest_matrix_kinds() -> "list[Kind]":

@@ -20,7 +20,7 @@ from pytest_model_matrix.matrix.loader import check_defines, load_matrix
 from pytest_model_matrix.options import parse_defines
 from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.plugin.discovery import matrix_files, options_of
-from pytest_model_matrix.results import Result
+from pytest_model_matrix.results import Outcome, Result
 
 # pytest or a plugin would act on these, as on any marker that is registered with arguments.
 _MEANINGFUL_MARKERS = ("tryfirst", "trylast", "xdist_group", "forked", "asyncio", "anyio", "no_cover")
@@ -35,14 +35,27 @@ class MatrixItem(pytest.Item):
         super().__init__(**arguments)
         self._file = file
         self.step = Step(arguments["nodeid"], test, matrix, test.skip, test.xfail)
+        self.raised: BaseException | None = None  # the last exception that stood for its result
+        # It takes no fixtures, but many a conftest.py asks every item for them.
+        self.fixturenames: list[str] = []
+        self.funcargs: dict[str, object] = {}
+
+    def setup(self) -> None:
+        if self.step.result and not self.step.result.was_called:
+            self.runtest()
 
     def runtest(self) -> None:
-        """Only for another plugin that takes over pytest's protocol; ours reports results directly."""
+        """Raise what the result means to pytest. It runs now only if another plugin took the loop over."""
         result = self.config.stash[RESULT_OF](self)
+        if result.outcome.succeeded:
+            return
         if result.outcome.is_red:
-            pytest.fail(result.reason, pytrace=False)
-        if not result.outcome.succeeded:
-            pytest.skip(result.reason)
+            self.raised = pytest.fail.Exception(result.reason, pytrace=False)
+        elif result.outcome is Outcome.XFAILED:
+            self.raised = pytest.xfail.Exception(result.reason, pytrace=False)
+        else:
+            self.raised = pytest.skip.Exception(result.reason)
+        raise self.raised
 
     def reportinfo(self) -> tuple[Path, int, str]:
         name, place = self.step.test.name, self.step.test.place

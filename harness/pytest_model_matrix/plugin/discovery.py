@@ -18,6 +18,28 @@ def options_of(config: pytest.Config) -> Options:
     return config.stash[_OPTIONS]
 
 
+def retire_reports(options: Options, junit: str | None) -> None:
+    from pytest_model_matrix.report.storage import retire
+
+    junit_file = Path(os.path.expanduser(os.path.expandvars(junit))) if junit else None  # as pytest reads it
+    retire({"JSON": options.json, "HTML": options.html, "JUnit": junit_file})
+
+
+def runs_tests(arguments: object) -> bool:
+    """Whether pytest's arguments ask for a run, and so for its reports."""
+    others = (
+        "collectonly",
+        "setuponly",
+        "setupplan",
+        "help",
+        "version",
+        "markers",
+        "showfixtures",
+        "cacheshow",
+    )
+    return not any(getattr(arguments, name, None) for name in (*others, "show_fixtures_per_test"))
+
+
 def has_matrix_name(path: Path) -> bool:
     return f".{path.name}".endswith((".matrix.yaml", ".matrix.yml"))
 

@@ -6,6 +6,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import pytest
@@ -13,11 +14,12 @@ import pytest
 from pytest_model_matrix import machine
 from pytest_model_matrix.display import counted, some_of
 from pytest_model_matrix.errors import HarnessError
-from pytest_model_matrix.internals import of_xdist
-from pytest_model_matrix.plugin.discovery import is_matrix_file, options_of
+from pytest_model_matrix.internals import of_pytest, of_xdist
+from pytest_model_matrix.plugin.discovery import is_matrix_file, options_of, retire_reports, runs_tests
 from pytest_model_matrix.plugin.options import project_folder
-from pytest_model_matrix.plugin.select import Summary
+from pytest_model_matrix.plugin.select import UNFINISHED_KEY, Summary
 from pytest_model_matrix.report.comparisons import comparison_table
+from pytest_model_matrix.report.junit import problems_as_results, properties
 from pytest_model_matrix.report.merge import is_red
 from pytest_model_matrix.report.phrases import headline
 from pytest_model_matrix.report.storage import read_json, write_json
@@ -46,6 +48,13 @@ class Reporter:
         self._late: list[Result] = []
         self._report: Report | None = None
         self._baseline: Report | None = None
+        self._refusal = ""
+        if runs_tests(config.option):
+            try:  # where pytest came upon the matrix by itself, nothing has looked at the JUnit file yet
+                retire_reports(self._options, config.getoption("xmlpath", None))
+            except HarnessError as error:
+                self._refusal = str(error)
+                of_pytest.cancel_junit(config)
 
     def add_late(self, result: Result) -> None:
         """A clean-up that a worker ran after xdist had stopped listening."""
@@ -54,7 +63,9 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
-        """A baseline that cannot be used is refused before the tests run, not after."""
+        """A file that cannot be used is refused before the tests run, not after."""
+        if self._refusal:
+            raise pytest.UsageError(self._refusal)
         if path := self._options.baseline:
             if not self._options.html:
                 raise pytest.UsageError("a baseline is shown in the HTML report, so ask for that too")
@@ -84,10 +95,14 @@ class Reporter:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.summary.shard_is_idle or self._options.allow_none:
             session.exitstatus = pytest.ExitCode.OK if session.exitstatus in _FINE else session.exitstatus
-        if self._config.option.collectonly or self._config.getoption("setuponly", False):
+        if not runs_tests(self._config.option):
             return
         self._report = report = self._make_report(session)
         self._write_files(report)
+        of_pytest.add_to_junit(self._config, self._unheard(report))
+        if self._config.getoption("stepwise", False):
+            unfinished = [it.nodeid for it in report.tests if it.kind != ORDINARY and it.outcome.is_red]
+            self._config.cache.set(UNFINISHED_KEY, unfinished)
         if is_red(report) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         timed = [it for it in report.tests if it.kind != ORDINARY and it.outcome.is_timed]
@@ -105,6 +120,17 @@ class Reporter:
         if earlier is None or not earlier.outcome.is_red:
             self._results[result.nodeid] = result
 
+    def _unheard(self, report: Report) -> Iterator[pytest.TestReport]:
+        """What is red in the run although no test reported it: problems, and tests that never started."""
+        late = {result.nodeid for result in self._late}
+        tests = [it for it in report.tests if it.nodeid not in self._results or it.nodeid in late]
+        for result in (*problems_as_results(report), *tests):
+            if result.outcome.is_red:
+                nodeid = result.nodeid + result.name if result.nodeid.endswith("::") else result.nodeid
+                test = (nodeid, (nodeid.partition("::")[0], None, result.name), dict[str, Literal[1]]())
+                yield pytest.TestReport(*test, "failed", result.reason, "setup")
+                yield pytest.TestReport(*test, "passed", None, "teardown", user_properties=properties(result))
+
     def _make_report(self, session: pytest.Session) -> Report:
         why = f"not run: {session.shouldfail or session.shouldstop or 'the run ended first'}"
         if of_xdist.is_controller(self._config):
@@ -113,11 +139,14 @@ class Reporter:
             self._results.get(nodeid) or self._result_for(nodeid, Outcome.INTERRUPTED, why)
             for nodeid in dict.fromkeys([*self.summary.selected, *self._results])
         ]
+        for result in tests:
+            if not result.kind and (known := self.summary.kinds_and_labels.get(result.nodeid)):
+                result.kind, result.labels = known[0], list(known[1])
         withheld = [name for names in self.summary.withheld.values() for name in names]
         report = Report(machine=machine.describe(), tests=tests, shard=self.summary.shard, withheld=withheld)
         if any(result.outcome.is_red for result in tests):
             return report
-        may_be_idle = self.summary.shard_is_idle or self._options.allow_none or self._options.record
+        may_be_idle = self.summary.others_have_work or self._options.allow_none or self._options.record
         executed = {it.nodeid for it in tests if it.outcome is not Outcome.SKIPPED} - {
             *self.summary.clean_ups
         }
@@ -125,7 +154,7 @@ class Reporter:
             report.problems.append(f"pytest ended with exit status {int(session.exitstatus)}")
         elif not tests and not may_be_idle:
             report.problems.append("no test was selected")
-        elif self.summary.has_matrix_tests and not may_be_idle and not executed:
+        elif self.summary.kinds_and_labels and not may_be_idle and not executed:
             report.problems.append("no test executed, clean-ups aside, so nothing was checked")
         return report
 
@@ -165,6 +194,7 @@ class Reporter:
         result = self._result_for(report.nodeid, outcome, reason)
         result.seconds, result.started, result.attempts = report.duration, report.start, 1
         result.lane = getattr(report, "worker_id", "1")
+        result.mask_secrets()
         return result
 
 

@@ -1,4 +1,4 @@
-"""Handing matrix tests to the runner, and telling pytest each result as the reports that it would make."""
+"""Handing matrix tests to the runner, and each result to pytest."""
 
 import contextlib
 import io
@@ -6,35 +6,32 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
-from functools import cached_property
-from typing import Any, Literal, TextIO
+from functools import cached_property, partial
+from typing import Any, TextIO
 
 import msgspec
 import pytest
 
-from pytest_model_matrix.display import redact
-from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.errors import Failure, HarnessError
 from pytest_model_matrix.internals import of_pytest
-from pytest_model_matrix.options import flag_for_pytest, parse_defines
 from pytest_model_matrix.plugin.collect import MatrixItem
-from pytest_model_matrix.plugin.discovery import has_matrix_name, options_of
 from pytest_model_matrix.plugin.options import run_settings
+from pytest_model_matrix.plugin.phases import Phases
 from pytest_model_matrix.plugin.select import Selection
-from pytest_model_matrix.report.junit import properties
-from pytest_model_matrix.report.phrases import rerun_command
-from pytest_model_matrix.results import Outcome, Result
+from pytest_model_matrix.results import Result, Verdict
 from pytest_model_matrix.run.runner import Runner
 from pytest_model_matrix.store.progress import Progress
 
-Phase = Literal["setup", "call", "teardown"]
-_BEFORE_THE_CALL = (Outcome.ERROR, Outcome.BLOCKED)
+# CI stops a job with one of these, and a closed terminal sends the second. nohup has it ignored.
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Execution:
-    def __init__(self, session: pytest.Session, selection: Selection) -> None:
+    def __init__(self, session: pytest.Session, selection: Selection, phases: Phases) -> None:
         self._session = session
         self._config = session.config
         self._selection = selection
+        self._phases = phases
         self._is_worker = hasattr(self._config, "workerinput")
         self._only_plans = self._config.getoption("setuponly", False)
         self._runner: Runner | None = None
@@ -65,7 +62,7 @@ class Execution:
     @pytest.hookimpl(wrapper=True, specname="pytest_runtestloop")
     def pytest_runtestloop_with_sigterm(self) -> Generator[None, object, object]:
         """CI stops a job with SIGTERM, and still wants its reports."""
-        with _handling_signals(_raise_keyboard_interrupt, signal.SIGTERM):
+        with _handling_signals(_raise_keyboard_interrupt, *_ENDINGS):
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -93,7 +90,7 @@ class Execution:
         if not isinstance(item, MatrixItem):
             return None
         result = None if self._only_plans else self.result_of(item)
-        publish(item, result, _tear_down_fixtures(item, nextitem) if self._is_worker else None)
+        self._phases.publish(item, result, nextitem)
         if self._is_worker and self._runner and self._runner.interruptions:
             self._session.shouldstop = "interrupted"
         return True
@@ -171,21 +168,29 @@ def _apply_markers(item: MatrixItem) -> None:
     except pytest.fail.Exception as error:
         raise pytest.UsageError(f"{item.nodeid}: {error}") from None
     if timeout := item.get_closest_marker("timeout"):
-        step.marked_timeout = float(timeout.args[0] if timeout.args else timeout.kwargs.get("timeout", 0))
+        seconds = timeout.args[0] if timeout.args else timeout.kwargs.get("timeout")
+        step.marked_timeout = None if seconds is None else max(float(seconds), 0)
     if step.skip is None and skip:
         step.skip = skip.reason
     if item.config.option.runxfail:
         step.xfail = None
     elif step.xfail is None and xfail:
-        step.xfail = xfail.reason
+        step.xfail, step.xfail_is_strict = xfail.reason, xfail.strict
+        if xfail.raises is not None:
+            step.xfail_covers = partial(_is_among, xfail.raises)
         if not xfail.run:
             step.skip = step.skip or f"xfail, not run: {xfail.reason}"
 
 
-def _tear_down_fixtures(item: MatrixItem, nextitem: pytest.Item | None) -> pytest.TestReport | None:
-    """In a worker, an ordinary test may have left its fixtures up for this one."""
-    call = pytest.CallInfo.from_call(lambda: of_pytest.tear_down_fixtures(item, nextitem), "teardown")
-    return pytest.TestReport.from_item_and_call(item, call) if call.excinfo else None
+def _is_among(raises: Any, verdict: Verdict) -> bool:
+    """A kind's exception stayed in its own process, so it goes by name. Any other failure is a `Failure`."""
+    if not isinstance(raises, type | tuple):  # such as pytest.RaisesExc
+        return not verdict.raised and raises.matches(Failure(verdict.reason))
+    if not verdict.raised:
+        return issubclass(Failure, raises) or issubclass(pytest.fail.Exception, raises)
+    return any(
+        it.__qualname__ in verdict.raised for it in (raises if isinstance(raises, tuple) else [raises])
+    )
 
 
 def _raise_keyboard_interrupt() -> None:
@@ -196,71 +201,8 @@ def _raise_keyboard_interrupt() -> None:
 def _handling_signals(handler: Callable[[], None], *signals: signal.Signals) -> Iterator[None]:
     with contextlib.ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in signals or (signal.SIGINT, signal.SIGTERM):
+            for number in signals or (signal.SIGINT, *_ENDINGS):
+                if number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN:
+                    continue
                 restore.callback(signal.signal, number, signal.signal(number, lambda *_: handler()))
         yield
-
-
-def publish(item: MatrixItem, result: Result | None, teardown: pytest.TestReport | None = None) -> None:
-    """Without a result, only set-up and teardown are reported, as --setup-plan does."""
-    hook = item.ihook
-    nodeid, location = item.nodeid, item.location
-    keywords: dict[str, Literal[1]] = dict.fromkeys([item.name, *(mark.name for mark in item.own_markers)], 1)
-    wants_properties = result is not None and item.config.getoption("xmlpath", None)
-    user_properties = [*item.user_properties, *(properties(result) if result and wants_properties else ())]
-
-    def report(when: Phase, **fields: Any) -> pytest.TestReport:
-        fields = {"outcome": "passed", "longrepr": None, "user_properties": user_properties, **fields}
-        return pytest.TestReport(nodeid, location, keywords, when=when, **fields)
-
-    hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
-    never_called = result and (result.outcome in _BEFORE_THE_CALL or not result.attempts)
-    if not never_called:
-        hook.pytest_runtest_logreport(report=report("setup"))
-    if result:
-        hook.pytest_runtest_logreport(
-            report=report("setup" if never_called else "call", **_fields(item, result))
-        )
-    hook.pytest_runtest_logreport(report=teardown or report("teardown"))
-    hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
-
-
-def _fields(item: MatrixItem, result: Result) -> dict[str, Any]:
-    if result.outcome.is_red:
-        result.rerun_flags = _rerun_flags(item)
-    start = result.started or 0
-    fields: dict[str, Any] = {
-        "duration": result.seconds,
-        "start": start,
-        "stop": start + result.seconds,
-        "matrix_result": msgspec.to_builtins(result),  # travels from xdist's workers with the report
-    }
-    if result.outcome.is_red:
-        return {**fields, "outcome": "failed", "longrepr": _failure_text(item, result)}
-    if result.output:
-        fields["sections"] = [("Captured stdout call", result.output)]
-    if result.outcome is Outcome.XFAILED:
-        return {**fields, "outcome": "skipped", "longrepr": result.reason, "wasxfail": result.reason}
-    if result.outcome is Outcome.SKIPPED:
-        place = item.step.test.place
-        return {**fields, "outcome": "skipped", "longrepr": (str(place.file), place.line, result.reason)}
-    return fields
-
-
-def _failure_text(item: MatrixItem, result: Result) -> str:
-    footer = [f"note: {note}" for note in result.notes]
-    if result.output:
-        footer.append(f"log: {result.log}")
-    node = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{result.name}"
-    footer.append(f"rerun: {rerun_command(result, node)}")
-    paragraphs = [result.reason, result.output.rstrip(), "\n".join(f"  {line}" for line in footer)]
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def _rerun_flags(item: MatrixItem) -> list[str]:
-    options = options_of(item.config)
-    flags = [] if has_matrix_name(item.path) else [f"{flag_for_pytest('file')}={options.file}"]
-    for name, value in parse_defines(options.define).items():
-        shown = "***" if item.step.matrix.keeps_secret(value) else redact(value)
-        flags.append(f"{flag_for_pytest('define')}={name}={shown}")
-    return flags

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 from msgspec import Struct
 
+from pytest_model_matrix import machine
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_pytest, of_xdist
 from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.plan.filters import Filters, positions
+from pytest_model_matrix.plan.inputs import shard_inputs
 from pytest_model_matrix.plan.shards import Unit, fingerprint, split, tied_groups
 from pytest_model_matrix.plan.steps import (
     Step,
@@ -23,19 +25,22 @@ from pytest_model_matrix.plan.steps import (
 )
 from pytest_model_matrix.plugin.collect import Matrices, MatrixItem
 from pytest_model_matrix.plugin.discovery import named_path, options_of
-from pytest_model_matrix.plugin.options import jobs, shared
+from pytest_model_matrix.plugin.options import jobs, project_folder, shared
 from pytest_model_matrix.results import Shard
+
+UNFINISHED_KEY = "matrix/stepwise"  # in pytest's cache: the tests that were red or not run under --sw
 
 
 class Summary(Struct):
     """What reports say of the selection. Under xdist, the workers send it to the controller."""
 
     selected: list[str] = []
-    has_matrix_tests: bool = False
+    kinds_and_labels: dict[str, tuple[str, tuple[str, ...]]] = {}  # of the matrix tests among them
     clean_ups: list[str] = []  # those that only follow other tests, and so check nothing themselves
     withheld: dict[str, list[str]] = {}  # names, by the label that would bring them in
     shard: Shard | None = None
     shard_is_idle: bool = False  # it has nothing to run, but other shards do
+    others_have_work: bool = False  # so only the merge can tell whether any test executed
 
 
 class Selection:
@@ -54,6 +59,8 @@ class Selection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         self._has_collected = True
+        if self._config.getoption("stepwise", False):
+            self._keep_unfinished(items)
         if self._options.label or self._options.exclude_label or self._options.with_:
             self._known_labels.update(label for item in items for label in labels_of(item))
 
@@ -69,7 +76,7 @@ class Selection:
         except HarnessError as error:
             raise pytest.UsageError(str(error)) from None
         self.summary.selected = [item.nodeid for item in session.items]
-        self.summary.has_matrix_tests = bool(self.steps)
+        self.summary.kinds_and_labels = {it.id: (it.test.kind.name, it.test.labels) for it in self.steps}
         self.summary.clean_ups = [step.id for step in self.steps if step.setups]
         self._announce(before, set(chosen))
 
@@ -78,9 +85,21 @@ class Selection:
             return []
         return [f"matrix: {self._pulled_in} more pulled in by 'needs' or 'cleans_up'"]
 
+    def _keep_unfinished(self, items: list[pytest.Item]) -> None:
+        """--sw takes all before the last failure for passed, but matrix tests do not end in their order."""
+        failed = of_pytest.last_stepwise_failure(self._config)
+        position = next((at for at, item in enumerate(items) if item.nodeid == failed), 0)
+        unfinished = set(self._config.cache.get(UNFINISHED_KEY, []))
+        items[: position + 1] = sorted(
+            items[: position + 1], key=lambda item: item.nodeid != failed and item.nodeid in unfinished
+        )
+
     def _check(self) -> None:
         if self._options.mistakes:
             raise HarnessError("\n".join(self._options.mistakes))
+        every_test = (test for matrix in self._matrices.items for test in matrix.tests.values())
+        if any(test.kind.run for test in every_test) and (problem := machine.mixed_runtime_problem()):
+            raise HarnessError(problem)  # even if guards skip them all, as it may be why a provider is absent
         # After a collection error, or with --lf on a folder, some files were not read.
         paths = (named_path(argument, self._config) for argument in self._config.args)
         if self._session.testsfailed or (self._last_failed and any(path.is_dir() for path in paths)):
@@ -144,11 +163,16 @@ class Selection:
         link(_steps(items))
         costs = with_typical_cost([self._known_cost(item) for item in items])
         assignment = split(map(_unit, items, costs), count)
-        self.summary.shard = Shard(index, count, fingerprint(assignment, count), len(items))
         mine = [item for item in items if assignment[item.nodeid] == index]
+        inputs = shard_inputs(self._matrices.items, self._matrices.defines, project_folder(self._config))
+        clean_ups = [step.id for step in _steps(mine) if step.setups]
+        self.summary.shard = Shard(
+            index, count, fingerprint(assignment, count), len(items), inputs, clean_ups
+        )
         skipped = {step.id for step in bound_to_skip(_steps(items))}
         may_run = {item for item in items if item.nodeid not in skipped}
         self.summary.shard_is_idle = bool(may_run) and may_run.isdisjoint(mine)
+        self.summary.others_have_work = not may_run.issubset(mine)
         return mine
 
     def _known_cost(self, item: pytest.Item) -> float | None:

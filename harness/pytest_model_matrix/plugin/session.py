@@ -4,6 +4,7 @@ import pytest
 
 from pytest_model_matrix.internals import of_xdist
 from pytest_model_matrix.plugin.collect import RESULT_OF, Matrices
+from pytest_model_matrix.plugin.phases import Phases
 from pytest_model_matrix.plugin.report import Reporter
 from pytest_model_matrix.plugin.run import Execution
 from pytest_model_matrix.plugin.select import Selection
@@ -15,7 +16,9 @@ class State:
         config = session.config
         self.matrices = Matrices(session)
         self.selection = Selection(session, self.matrices)
-        self.execution = Execution(session, self.selection)
+        phases = Phases(config)
+        self.execution = Execution(session, self.selection, phases)
+        config.pluginmanager.register(phases, "matrix-phases")
         config.stash[RESULT_OF] = self.execution.result_of
         config.pluginmanager.register(self.selection, "matrix-selecting")
         config.pluginmanager.register(self.execution, "matrix-running")

@@ -30,13 +30,16 @@ def flatten(metrics: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{name}", json.dumps(value, ensure_ascii=False)
 
 
-def write_junit(report: Report, path: Path) -> None:
-    # A viewer shows only test cases, so a missing shard has to be one, or the page would be green.
-    problems = [
+def problems_as_results(report: Report) -> list[Result]:
+    """A viewer shows only test cases, so a missing shard has to be one, or the page would be green."""
+    return [
         Result(name=f"problem {number}", nodeid="harness::", outcome=Outcome.ERROR, reason=problem)
         for number, problem in enumerate(report.problems, start=1)
     ]
-    results = [*problems, *report.tests]
+
+
+def write_junit(report: Report, path: Path) -> None:
+    results = [*problems_as_results(report), *report.tests]
     tags = [_tag(result.outcome) for result in results]
     root = Element("testsuites")
     suite = _add(

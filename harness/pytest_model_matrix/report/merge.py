@@ -18,8 +18,11 @@ def merge(sources: Sequence[NamedReport]) -> Report:
     problems = _plan_problems(sources) + _repeated_tests(sources)
     for file, report in sources:
         problems += [f"{file}: {problem}" for problem in report.problems]
-    if all(test.outcome is Outcome.SKIPPED for test in tests):
+    clean_ups = {nodeid for report in reports if report.shard for nodeid in report.shard.clean_ups}
+    if all(test.outcome is Outcome.SKIPPED or test.nodeid in clean_ups for test in tests):
         problems.append("no test was executed in any of the reports")
+    for test in tests:
+        test.mask_secrets()
     return Report(
         machine=_machine(reports),
         tests=tests,
@@ -67,7 +70,20 @@ def _plan_problems(sources: Sequence[NamedReport]) -> list[str]:
         )
     elif plans:
         problems += _coverage_problems(shards, [test for _, report in sources for test in report.tests])
-    return problems
+    return problems + _different_inputs(shards)
+
+
+def _different_inputs(shards: list[tuple[str, Shard]]) -> list[str]:
+    files: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for file, shard in shards:
+        for what, digest in shard.inputs.items():
+            files[what][digest].append(file)
+    return [
+        f"the shards differ in {what} ({' against '.join(map(some_of, by_digest.values()))}); "
+        "run all of them again with the same"
+        for what, by_digest in files.items()
+        if len(by_digest) > 1
+    ]
 
 
 def _coverage_problems(shards: list[tuple[str, Shard]], tests: list[Result]) -> list[str]:

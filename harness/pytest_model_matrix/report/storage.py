@@ -1,9 +1,14 @@
 """Reports on disk."""
 
+import codecs
 import json
 import math
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -11,18 +16,86 @@ from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.results import REPORT_VERSION, Report
 from pytest_model_matrix.store.files import replace_contents
 
+Format = Literal["JSON", "HTML", "JUnit", "Markdown"]
+UNFINISHED = "this is the report of an earlier run: the run that was to replace it did not finish"
+_HEAD_BYTES = 4096
+_BEGINNINGS: dict[Format, bytes] = {
+    "HTML": rb"(?is)<!doctype html>.*Content-Security-Policy.*<title>[^<]*(passed|failed)",
+    "JUnit": rb"(<\?xml[^>]*>)?\s*<testsuites?[\s>/]",
+    "Markdown": r"## (❌ Failed|✅ Passed): ".encode(),
+}
+
 
 def write_file(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that nobody reads half a report."""
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-            path.write_bytes(content)
+    with _writing(path):
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(content)
             return
+        _holds_report(path, _format_by_head(content[:_HEAD_BYTES]) or "JSON")
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         replace_contents(target, content)
+
+
+def retire(files: Mapping[Format, Path | None], still_needed: Collection[Path] = ()) -> None:
+    """Before the work starts, see that no earlier report can pass for its result if it dies.
+
+    A JSON report only turns red, since it may be the baseline or the durations file too.
+    """
+    given = {format: path for format, path in files.items() if path and not _is_stream(path)}
+    if len({path.resolve() for path in given.values()}) < len(given):
+        raise HarnessError("two reports are to be written to one file; give each its own")
+    earlier = []
+    for format, path in given.items():
+        with _writing(path):
+            if _holds_report(path, format) and path.resolve() not in map(Path.resolve, still_needed):
+                earlier.append((format, path))
+    for format, path in earlier:
+        with _writing(path):
+            if format != "JSON":
+                path.resolve().unlink(missing_ok=True)
+            elif UNFINISHED not in (report := read_json(path)).problems:
+                report.problems.append(UNFINISHED)
+                write_json(report, path)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise HarnessError(f"{path}: cannot write the report: {error.strerror}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """/dev/stdout must not be replaced, even when it leads to a file."""
+    is_descriptor = path.parent.as_posix() in ("/dev", "/dev/fd", "/proc/self/fd")
+    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _holds_report(path: Path, format: Format) -> bool:
+    """False if there is nothing to lose. Anything but a report of this format is refused."""
+    if not os.path.exists(path):
+        return False
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+    if not head:
+        return False
+    if format == "JSON" and head.startswith(b"{"):
+        with suppress(HarnessError):
+            read_json(path)
+            return True
+    elif _format_by_head(head) == format:
+        return True
+    raise HarnessError(
+        f"{path}: the {format} report would overwrite this file, which is not one; name another, or remove it"
+    )
+
+
+def _format_by_head(head: bytes) -> Format | None:
+    return next((format for format, pattern in _BEGINNINGS.items() if re.match(pattern, head.lstrip())), None)
 
 
 def write_json(report: Report, path: Path) -> None:

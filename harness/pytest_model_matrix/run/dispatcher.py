@@ -110,7 +110,7 @@ class Lane:
 
     def replace_supervisor(self) -> Supervisor:
         """Hand over the supervisor, with whatever still runs under it."""
-        old, self.supervisor = self.supervisor, Supervisor()
+        old, self.supervisor = self.supervisor, Supervisor(self.supervisor.environment)
         return old
 
 

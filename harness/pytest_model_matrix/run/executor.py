@@ -3,14 +3,17 @@
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
 
 from pytest_model_matrix import machine
 from pytest_model_matrix.child.call import Call, make_call
 from pytest_model_matrix.display import redact
-from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.errors import SetupError, shortage_in
 from pytest_model_matrix.kinds.command import (
     ProcessKeys,
     command_line,
+    late_fault,
     missing_files,
 )
 from pytest_model_matrix.matrix import names
@@ -25,7 +28,9 @@ from pytest_model_matrix.run.resources import Ready, lookup
 from pytest_model_matrix.run.verdicts import judge_call, judge_command
 from pytest_model_matrix.store.cache import Cache
 
+T = TypeVar("T")
 _RETRIED = (Outcome.FAILED, Outcome.TIMEOUT, Outcome.CRASHED)
+LAST_LINES = 3  # of a log: where a program says what stopped it
 
 
 def timeout_of(test: Test, default: float) -> float:
@@ -45,6 +50,19 @@ def result_of(step: Step, verdict: Verdict) -> Result:
     )
 
 
+@dataclass(eq=False)
+class Servers:
+    """The processes that a test has left for those that need it."""
+
+    supervisor: Supervisor
+    log: str
+    keys: ProcessKeys | None  # if its patterns still judge what they print
+
+    def fault(self) -> Verdict | None:
+        """Once they have ended."""
+        return late_fault(self.keys, self.log) if self.keys else None
+
+
 class Executor:
     def __init__(self, settings: RunSettings, cache: Cache, folder: RunFolder) -> None:
         self._settings = settings
@@ -53,13 +71,14 @@ class Executor:
 
     def run(
         self, step: Step, ready: Mapping[Resource, Ready], keep: bool, lane: Lane
-    ) -> tuple[Result, Supervisor | None]:
-        """With `keep`, processes that the test leaves stay alive under the supervisor that is returned."""
+    ) -> tuple[Result, Servers | None]:
+        """With `keep`, processes that the test leaves stay alive, and are returned."""
         started = time.time()
         earlier: list[Verdict] = []
         while True:
             verdict, exit = self._attempt(step, ready, keep, lane.supervisor)
-            verdict = _expecting_failure(verdict, step.xfail)
+            if step.xfail is not None:
+                verdict = _expecting_failure(verdict, step, self._folder.log(step.id))
             if not self._goes_again(step, verdict, len(earlier) + 1):
                 break
             if lane.stop.is_set():
@@ -87,7 +106,11 @@ class Executor:
         result.peak_memory = exit.peak_memory
         result.log = self._folder.log(step.id)
         result.output = excerpt(result.log)
-        return result, lane.replace_supervisor() if keep and exit.leftovers else None
+        if not (keep and exit.leftovers):
+            return result, None
+        keys = step.test.keys
+        judging = keys if isinstance(keys, ProcessKeys) and result.outcome.succeeded else None
+        return result, Servers(lane.replace_supervisor(), result.log, self._bound(judging, step, ready))
 
     def _goes_again(self, step: Step, verdict: Verdict, attempts: int) -> bool:
         mode, limit = self._settings.options.repeat or ("until-pass", 1)
@@ -102,11 +125,10 @@ class Executor:
         self, step: Step, ready: Mapping[Resource, Ready], keep: bool, supervisor: Supervisor
     ) -> tuple[Verdict, Exit]:
         test = step.test
-        value_of = lookup(ready, lambda name: self._out(step, name))
         try:
-            keys = names.bind(test.keys, value_of)
-            env = names.bind(test.env, value_of)
-            cwd = names.bind(test.cwd, value_of) if test.cwd else str(test.root)
+            keys = self._bound(test.keys, step, ready)
+            env = self._bound(test.env, step, ready)
+            cwd = self._bound(test.cwd, step, ready) if test.cwd else str(test.root)
             log = self._folder.log(step.id)
             work: list[str] | Call | None = command_line(keys)
             if work is None:
@@ -124,15 +146,21 @@ class Executor:
                 )
         except (SetupError, ValueError, OSError) as error:
             return Verdict(Outcome.ERROR, redact(str(error))), Exit(seconds=0)
-        timeout = timeout_of(test, step.marked_timeout or self._settings.timeout)
+        timeout = timeout_of(
+            test, self._settings.timeout if step.marked_timeout is None else step.marked_timeout
+        )
         job = Job(work=work, env=env, cwd=cwd, log=log, timeout=timeout, keep_leftovers=keep)
         if not isinstance(keys, ProcessKeys):
             exit = supervisor.run(job)
             return judge_call(job, exit), exit
         if missing := missing_files(keys):
             return missing, Exit(seconds=0)
+        job.awaits_filters = bool(keys.fail_regex or keys.pass_regex or keys.skip_regex)
         exit = supervisor.run(job)
         return judge_command(keys, job, exit), exit
+
+    def _bound(self, value: T, step: Step, ready: Mapping[Resource, Ready]) -> T:
+        return names.bind(value, lookup(ready, lambda name: self._out(step, name)))
 
     def _out(self, step: Step, name: str) -> str:
         """Made on demand: most commands never ask for it."""
@@ -141,10 +169,14 @@ class Executor:
         return out
 
 
-def _expecting_failure(verdict: Verdict, xfail: str | None) -> Verdict:
-    """Only a plain failure is excused: a timeout, a crash or a missing asset is something else."""
-    if xfail is not None and verdict.outcome is Outcome.FAILED:
-        verdict.outcome, verdict.reason = Outcome.XFAILED, xfail
-    elif xfail is not None and verdict.outcome is Outcome.PASSED:
-        verdict.outcome, verdict.reason = Outcome.FAILED, f"it passed, but is marked xfail: {xfail}"
+def _expecting_failure(verdict: Verdict, step: Step, log: str) -> Verdict:
+    """Only a plain failure is excused: not a timeout, a crash, a missing asset or a full disk."""
+    if verdict.outcome is Outcome.FAILED:
+        last_words = "\n".join(excerpt(log).splitlines()[-LAST_LINES:])
+        if shortage := shortage_in(last_words):
+            verdict.outcome, verdict.reason = Outcome.ERROR, shortage
+        elif step.xfail_covers(verdict):
+            verdict.outcome, verdict.reason = Outcome.XFAILED, step.xfail or ""
+    elif verdict.outcome is Outcome.PASSED and step.xfail_is_strict:
+        verdict.outcome, verdict.reason = Outcome.FAILED, f"it passed, but is marked xfail: {step.xfail}"
     return verdict

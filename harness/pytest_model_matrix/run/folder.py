@@ -1,17 +1,18 @@
 """`.harness/`: a folder for each of the last few runs, their logs, and how long tests took."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
+import stat
 import threading
 import time
-import zlib
 from pathlib import Path
 
-from pytest_model_matrix.display import printable
+from pytest_model_matrix.display import mask_file, printable
 from pytest_model_matrix.errors import HarnessError
-from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents
+from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents, walk
 from pytest_model_matrix.store.locks import try_lock
 
 RUNS_KEPT = 5
@@ -30,9 +31,11 @@ def new_run_name() -> str:
 class RunFolder:
     """xdist workers on one machine share it. While any of them lives, it is not cleared away."""
 
-    def __init__(self, project: Path, name: str) -> None:
+    def __init__(self, project: Path, name: str, *, has_tests: bool = True) -> None:
+        """One without tests only fetches, and is kept apart so that it pushes no run's logs out."""
+        self._logs: set[str] = set()
         self._home = project / ".harness"
-        self.path = self._home / "runs" / name
+        self.path = self._home / ("runs" if has_tests else "fetches") / name
         try:
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
             self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
@@ -46,15 +49,22 @@ class RunFolder:
         return f"{self.path}{os.sep}{_file_name(id)}"
 
     def log(self, id: str) -> str:
-        return f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.log"
+        log = f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.log"
+        self._logs.add(log)
+        return log
 
     def set_aside(self, id: str, attempt: int) -> None:
         """Keep what an attempt left, out of the next one's sight."""
+        _mask_log(self.log(id))
         for path in (self.out(id), self.log(id)):
             with contextlib.suppress(FileNotFoundError):
                 os.replace(path, f"{path}.attempt-{attempt}")
 
     def close(self) -> None:
+        for log in self._logs:  # builds and servers write to theirs with no excerpt to follow
+            _mask_log(log)
+            _mask_log(f"{log}.journal")
+        self._make_removable()
         self._tidying.join()
         if self._in_use:
             self._in_use.release()
@@ -65,12 +75,25 @@ class RunFolder:
             link.symlink_to(self.path.relative_to(self._home), target_is_directory=True)
             link.replace(self._home / "latest")
 
+    def _make_removable(self) -> None:
+        """A fresh cache, or a test's copy of an asset, has read-only folders that would stop `git clean`."""
+        with contextlib.suppress(OSError):
+            for _, item in walk(self.path):
+                if item.is_dir(follow_symlinks=False):
+                    with contextlib.suppress(OSError):  # a container may have left another user's
+                        os.chmod(item.path, item.stat().st_mode | stat.S_IRWXU)
+
     def _remove_old_runs(self) -> None:
         with contextlib.suppress(OSError):  # another run may be at the same job
             runs = sorted(run for run in self.path.parent.iterdir() if _RUN_NAME.fullmatch(run.name))
             for run in runs[:-RUNS_KEPT]:
                 if run.name < self.path.name and not _is_in_use(run):
                     remove(run)
+
+
+def _mask_log(path: str) -> None:
+    with contextlib.suppress(OSError):
+        mask_file(path)
 
 
 def _is_in_use(run: Path) -> bool:
@@ -86,7 +109,7 @@ def _file_name(id: str) -> str:
     """Readable, safe on any file system, and different for each test."""
     readable = _UNSAFE.sub("-", id.partition("::")[2]).strip("-")[:80] or "test"
     encoded = id.encode(errors="surrogateescape")
-    return f"{readable}-{zlib.crc32(encoded):08x}"
+    return f"{readable}-{hashlib.sha256(encoded).hexdigest()[:16]}"
 
 
 def read_history(project: Path) -> dict[str, float]:
@@ -110,6 +133,7 @@ def excerpt(path: str | os.PathLike[str]) -> str:
         size = os.stat(path).st_size
         if size == 0:
             return ""
+        _mask_log(os.fspath(path))  # first, as a cut may part a secret
         with open(path, "rb") as file:
             head = b"".join(file.read(HEAD_BYTES).splitlines(keepends=True)[:HEAD_LINES])
             file.seek(max(len(head), size - TAIL_BYTES))

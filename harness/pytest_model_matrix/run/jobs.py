@@ -27,6 +27,7 @@ class Job(Struct, kw_only=True):
     log: str  # stdout and stderr together
     timeout: float  # 0 is none
     keep_leftovers: bool = False  # others need this test, so its servers stay until its supervisor closes
+    awaits_filters: bool = False  # patterns judge its output, so all of it must arrive
 
 
 class Exit(Struct, kw_only=True):
@@ -40,13 +41,14 @@ class Exit(Struct, kw_only=True):
     stack: str = ""  # on a timeout or a crash, for Python
     peak_memory: int | None = None
     leftovers: list[str] = []  # the processes that outlived it, killed unless kept
+    stuck_filters: list[str] = []  # those of them that may have held output back
 
 
 class Supervisor:
     """Nothing that a job starts outlives its supervisor, nor this process, however it ends."""
 
-    def __init__(self) -> None:
-        self._environment = child_environment()
+    def __init__(self, environment: dict[str, str] | None = None) -> None:
+        self.environment = environment or child_environment()
         self._connection: _Connection | None = None
         self._turn = threading.Lock()  # held for the whole of a job
         self._state = threading.RLock()  # reentrant, so that a signal handler may interrupt
@@ -131,7 +133,7 @@ class Supervisor:
                 return self._connection
             except OSError:  # it died while idle
                 self._dismiss(cleared_up=False)
-        self._connection = _Connection(self._environment)
+        self._connection = _Connection(self.environment)
         self._connection.send(*message)
         return self._connection
 
@@ -149,7 +151,7 @@ class Supervisor:
 
 def _order(job: Job, argv: list[str]) -> Order:
     cwd, log = os.path.abspath(job.cwd), os.path.abspath(job.log)
-    return Order(argv, job.env, cwd, log, job.timeout, job.keep_leftovers)
+    return Order(argv, job.env, cwd, log, job.timeout, job.keep_leftovers, job.awaits_filters)
 
 
 class _Connection:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 
+from pytest_model_matrix.display import printable
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.matrix.definitions import Matrix, Resource, resources_among
 from pytest_model_matrix.matrix.ties import reachable
@@ -13,9 +14,8 @@ from pytest_model_matrix.options import RunSettings
 from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.results import Outcome, Result, Verdict
 from pytest_model_matrix.run.dispatcher import Dispatcher
-from pytest_model_matrix.run.executor import Executor, result_of
+from pytest_model_matrix.run.executor import Executor, Servers, result_of
 from pytest_model_matrix.run.folder import RunFolder
-from pytest_model_matrix.run.jobs import Supervisor
 from pytest_model_matrix.run.resources import DERIVE, Ready, Resources, when_all_done
 from pytest_model_matrix.run.slots import Claim, MachineLocks
 from pytest_model_matrix.run.verdicts import describe_leftovers
@@ -27,7 +27,7 @@ class Runner:
     def __init__(self, steps: Sequence[Step], settings: RunSettings, progress: Progress) -> None:
         """`steps` are all that were selected, linked, and in the order in which to start them."""
         self._priority = {step: index for index, step in enumerate(steps)}
-        self._folder = RunFolder(settings.project, settings.run_name)
+        self._folder = RunFolder(settings.project, settings.run_name, has_tests=bool(steps))
         if steps:
             self._folder.make_latest()
         options = settings.options
@@ -40,9 +40,7 @@ class Runner:
         self._executor = Executor(settings, self.cache, self._folder)
         self._waiting: dict[Step, int] = {}  # each open step, and how many things it still waits for
         self._finished: deque[Step] = deque()
-        self._servers: dict[
-            Supervisor, tuple[Step, set[Step]]
-        ] = {}  # who left them, and who still needs them
+        self._servers: dict[Servers, tuple[Step, set[Step]]] = {}  # who left them, and who still needs them
         self._is_warm = False
         self.interruptions = 0
 
@@ -107,8 +105,8 @@ class Runner:
 
     def close(self) -> None:
         self._dispatcher.close()
-        for supervisor in self._servers:
-            supervisor.close()
+        for servers in self._servers:
+            servers.supervisor.close()
         self._resources.close()
         self.cache.close()
         self._folder.close()
@@ -160,7 +158,7 @@ class Runner:
         self._dispatcher.admission.push(Claim(self._priority[step], slots, step.test.locks, work, done, step))
         return None
 
-    def _ran(self, step: Step, ending: tuple[Result, Supervisor | None] | None) -> None:
+    def _ran(self, step: Step, ending: tuple[Result, Servers | None] | None) -> None:
         if ending is None:
             ending = (
                 result_of(step, Verdict(Outcome.INTERRUPTED, "interrupted while waiting for a slot")),
@@ -176,14 +174,12 @@ class Runner:
         step.result = result
         del self._waiting[step]
         self._finished.append(step)
-        for supervisor, (owner, users) in list(self._servers.items()):
+        for servers, (owner, users) in list(self._servers.items()):
             users.discard(step)
             if not users:
-                del self._servers[supervisor]
-                if killed := supervisor.close():
-                    result.notes.append(
-                        f"of those that {owner.test.name} started, {describe_leftovers(killed)}"
-                    )
+                del self._servers[servers]
+                _end_servers(servers, owner, result)
+        result.mask_secrets()
 
     def _drop(self, steps: list[Step]) -> None:
         for step in steps:
@@ -199,6 +195,19 @@ class Runner:
             self._dispatcher.admission.withdraw(lambda claim: True)
             self._drop([step for step in self._waiting if not step.has_started])
             self._dispatcher.interrupt(lambda claim: False)
+
+
+def _end_servers(servers: Servers, owner: Step, last_user: Result) -> None:
+    """Their owner's result is out already, so what is left to say goes into that of their last user."""
+    name = owner.test.name
+    if killed := servers.supervisor.close():
+        last_user.notes.append(f"of those that {name} started, {describe_leftovers(killed)}")
+    if fault := servers.fault():
+        reason = printable(f"in what the processes of {name} printed after it had passed, {fault.reason}")
+        if last_user.outcome.is_red:
+            last_user.notes.append(reason)
+        else:
+            last_user.outcome, last_user.reason = fault.outcome, f"{reason}\nits log: {servers.log}"
 
 
 def _verdict_without_running(step: Step) -> Verdict | None:

@@ -16,6 +16,11 @@ from pytest_model_matrix.run.jobs import Exit, Job
 WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)  # exit codes such as an access violation's
 MAX_LEFTOVERS_NAMED = 10
 
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+_SHELL_CANNOT_START = (126, 127)
+_CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGKILL", "SIGSEGV")
+_SHELL_SAW_CRASH = {128 + number for number in signal.Signals if number.name in _CRASHES}
+
 _SIGNAL_CAUSES = {
     "SIGKILL": "sent from outside, often by the system when memory runs out",
     "SIGILL": "an instruction that this CPU does not have",
@@ -29,12 +34,18 @@ _OWN_FRAMES = (
 
 
 def judge_command(keys: ProcessKeys, job: Job, exit: Exit) -> Verdict:
-    verdict = _abnormal_end(job, exit, stage="")
+    verdict = _abnormal_end(job, exit, stage="") or _hidden_by_shell(keys, job, exit)
     if verdict is None:
         try:
             verdict = judge_output(keys, exit.code, job.log, job.timeout)
         except SetupError as error:
             verdict = Verdict(Outcome.ERROR, str(error))
+    if exit.stuck_filters and keys.fail_regex and not verdict.outcome.is_red:
+        verdict = Verdict(
+            Outcome.ERROR,
+            f"fail_regex may not have seen all of its output: {some_of(exit.stuck_filters)} read from a pipe "
+            "and did not end; have the test wait for it, or stop it",
+        )
     return _finished(verdict, job, exit)
 
 
@@ -88,6 +99,22 @@ def _abnormal_end(job: Job, exit: Exit, stage: str) -> Verdict | None:
         return Verdict(Outcome.CRASHED, f"ended by exception {exit.code:#x}{_during(stage)}{_stack(exit)}")
     if exit.log_error:
         return Verdict(Outcome.ERROR, f"its output could not be saved: {job.log}: {exit.log_error}")
+    return None
+
+
+def _hidden_by_shell(keys: ProcessKeys, job: Job, exit: Exit) -> Verdict | None:
+    """A shell turns those ends of its child into exit codes, which `will_fail` or `xfail` would excuse."""
+    if exit.code in (None, keys.exit_code, keys.skip_exit_code) or isinstance(job.work, Call):
+        return None
+    if os.path.basename(job.work[0]) not in _SHELLS and not job.work[0].endswith(".sh"):
+        return None
+    if exit.code in _SHELL_CANNOT_START:
+        return Verdict(Outcome.ERROR, f"exited with code {exit.code}: the shell could not start a program")
+    if exit.code in _SHELL_SAW_CRASH:
+        name, cause = _signal(exit.code - 128)
+        return Verdict(
+            Outcome.CRASHED, f"exited with code {exit.code}: the shell's child got {name} ({cause})"
+        )
     return None
 
 

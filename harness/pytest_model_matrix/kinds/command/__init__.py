@@ -4,6 +4,7 @@ import os
 import sys
 from typing import Annotated, Literal
 
+from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import FilePath, Keys, Regex, doc
 from pytest_model_matrix.results import Outcome, Verdict
 
@@ -61,8 +62,21 @@ def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) 
         faults.append(f"the output does not match pass_regex {patterns}")
 
     if bool(faults) == keys.will_fail:
+        if isinstance(keys, ScriptKeys) and not faults:
+            from pytest_model_matrix.kinds.command.scripts import check_runs_its_tests
+
+            check_runs_its_tests(keys.script, judged_by_output=bool(keys.pass_regex or keys.fail_regex))
         return Verdict(Outcome.PASSED)
     return Verdict(Outcome.FAILED, "\n".join(faults) or "it succeeded, but will_fail says that it must fail")
+
+
+def late_fault(keys: ProcessKeys, log: str) -> Verdict | None:
+    """Search again the log of a test that passed, to which its servers have added since."""
+    try:
+        found = not keys.will_fail and _find(keys.fail_regex, log, timeout=0)
+    except SetupError as error:
+        return Verdict(Outcome.ERROR, str(error))
+    return Verdict(Outcome.FAILED, f"fail_regex {found}") if found else None
 
 
 def _find(patterns: list[str], log: str, timeout: float) -> str | None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import regex
 
+from pytest_model_matrix.display import LONGEST_SECRET, mask
 from pytest_model_matrix.errors import SetupError
 
 LARGEST_DECODED = 16 * 2**20
@@ -47,12 +48,26 @@ def _search(pattern: str, contents: Any, seconds: float) -> str | None:
         ) from None
     except regex.error as error:
         raise SetupError(f"its output could not be searched for '{pattern}': {error}") from None
+    if match is None and not is_text and _needs_decoding(pattern, contents):
+        raise SetupError(
+            f"its output is too large to be decoded, and '{pattern}' may miss in its bytes; "
+            "keep the pattern to ASCII and away from line ends, or print less"
+        )
     if match is None:
         return None
     start = match.start()
-    pieces = contents[max(0, start - EXCERPT_LENGTH) : start], contents[start : start + EXCERPT_LENGTH]
+    pieces = contents[max(0, start - LONGEST_SECRET) : start], contents[start : start + LONGEST_SECRET]
     before, after = (piece if is_text else piece.decode(errors="replace") for piece in pieces)
+    masked, at = mask(before + after, same_length=True), len(before)  # first, as a cut may part a secret
+    before, after = masked[:at][-EXCERPT_LENGTH:], masked[at:][:EXCERPT_LENGTH]
     return str(before.rpartition("\n")[2] + after.partition("\n")[0])
+
+
+def _needs_decoding(pattern: str, contents: mmap.mmap) -> bool:
+    folds_case = not pattern.isascii() and regex.search(r"\(\?\w*i", pattern)
+    spans_bytes = regex.search(r"\[[^]]*[^\x00-\x7f]|[^\x00-\x7f][*+?{]|\\[uUN]", pattern)
+    minds_line_ends = regex.search(r"(?<!\\)\$|\\n|\n", pattern) and "\\r" not in pattern
+    return bool(folds_case or spans_bytes or (minds_line_ends and contents.find(b"\r\n") >= 0))
 
 
 @contextmanager

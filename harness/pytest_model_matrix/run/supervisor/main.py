@@ -1,6 +1,8 @@
 """The supervisor's loop: take an order, run it under its limit, clear up, and say how it ended."""
 
 import os
+import signal
+import stat
 import sys
 import time
 from contextlib import suppress
@@ -12,6 +14,7 @@ from pytest_model_matrix.run.supervisor.messages import Order, send
 
 SETTLE = 0.1  # a helper that is already on its way out is no leftover
 IMPORT_ALLOWANCE = 30.0  # the warm parent's imports serve many tests, and count against none
+FILTER_PATIENCE = 30.0
 LONGEST_WAIT = 3600.0
 
 
@@ -44,17 +47,22 @@ def _choose_host(mark: str) -> Host:
 
 
 def _serve(host: Host) -> None:
+    order = None
     while True:
         while not host.inbox:
             host.wait(None)
         verb, *arguments = host.inbox.popleft()
         if verb == "run":
-            send(REPLIES, "ended", _run(host, Order(*arguments)))
+            order = Order(*arguments)
+            send(REPLIES, "ended", _run(host, order))
         elif verb == "warm":
             host.warm(*arguments)
         elif verb == "close":
             kept = _leftovers(host)
+            if kept and order and order.awaits_filters:
+                _drain_filters(host, order)
             host.clear(GRACE)
+            host.wait(0)  # their last words may still be in the pipe
             send(REPLIES, "closed", kept)
             return
         elif verb != "interrupt":  # a late interrupt is ignored; anything else means the end
@@ -71,6 +79,11 @@ def _run(host: Host, order: Order) -> dict[str, Any]:
 
     ran_its_course = not cut_short and not child.lost
     leftovers = _leftovers(host) if ran_its_course else []
+    stuck_filters = []
+    if leftovers and order.awaits_filters and not order.keep_leftovers:
+        filters = _named(_filters(host))
+        stuck_filters = _drain_filters(host, order)
+        leftovers = [it for it in leftovers if it not in filters or it in stuck_filters]
     if not (ran_its_course and order.keep_leftovers):
         host.clear(HASTY_GRACE if cut_short == "gone" else GRACE)
     host.finish(child)
@@ -85,6 +98,7 @@ def _run(host: Host, order: Order) -> dict[str, Any]:
         "stack": stacks.collect(order),
         "peak_memory": child.peak_memory or None,
         "leftovers": leftovers,
+        "stuck_filters": stuck_filters,
     }
 
 
@@ -104,7 +118,39 @@ def _watch(host: Host, child: Child) -> str:
 
 
 def _leftovers(host: Host) -> list[str]:
-    if host.empties_within(SETTLE):
-        return []
+    return [] if host.empties_within(SETTLE) else _named(host.processes())
+
+
+def _named(processes: dict[int, str]) -> list[str]:
     # Arguments are left out, as they may hold secrets.
-    return [f"{name} (pid {pid})" for pid, name in sorted(host.processes().items())]
+    return [f"{name} (pid {pid})" for pid, name in sorted(processes.items())]
+
+
+def _filters(host: Host) -> dict[int, str]:
+    """The processes that read a pipe, as `tee` or `sed` does. A test's own input is not one."""
+    found = {}
+    for pid, name in host.processes().items():
+        with suppress(OSError):
+            if stat.S_ISFIFO(os.stat(f"/proc/{pid}/fd/0").st_mode):
+                found[pid] = name
+    return found
+
+
+def _drain_filters(host: Host, order: Order) -> list[str]:
+    """End what feeds the filters, and let them pass on what they hold. Name those that do not end."""
+    if sys.platform != "linux":  # nothing tells a filter from any other process
+        host.empties_within(GRACE)
+        return []
+    started = time.monotonic()
+    known: dict[int, str] = {}  # a filter may close its input before it writes, as `sort` does
+    while True:
+        known |= _filters(host)
+        living = host.processes()
+        filters = {pid: name for pid, name in living.items() if pid in known}
+        waited = time.monotonic() - started
+        if not filters or host.inbox or waited > min(order.timeout or FILTER_PATIENCE, FILTER_PATIENCE):
+            return _named(filters)
+        for pid in living.keys() - known.keys() - _filters(host).keys():
+            with suppress(OSError):
+                os.kill(pid, signal.SIGTERM if waited < GRACE else signal.SIGKILL)
+        host.empties_within(SETTLE)

@@ -20,6 +20,7 @@ class Order(NamedTuple):
     log: str
     timeout: float
     keep_leftovers: bool
+    awaits_filters: bool = False
     call_file: str = ""  # only for a kind
     preload: tuple[str, ...] = ()
     import_paths: tuple[str, ...] = ()
