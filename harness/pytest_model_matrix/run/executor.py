@@ -24,6 +24,7 @@ from pytest_model_matrix.results import Outcome, Result, Verdict
 from pytest_model_matrix.run.dispatcher import Lane
 from pytest_model_matrix.run.folder import RunFolder, excerpt
 from pytest_model_matrix.run.jobs import Exit, Job, Supervisor
+from pytest_model_matrix.run.model_builds import ModelBuilds
 from pytest_model_matrix.run.resources import Ready, lookup
 from pytest_model_matrix.run.verdicts import judge_call, judge_command
 from pytest_model_matrix.store.cache import Cache
@@ -68,6 +69,7 @@ class Executor:
         self._settings = settings
         self._cache = cache
         self._folder = folder
+        self._models = ModelBuilds(settings.options, cache, folder)
 
     def run(
         self, step: Step, ready: Mapping[Resource, Ready], keep: bool, lane: Lane
@@ -132,6 +134,7 @@ class Executor:
             log = self._folder.log(step.id)
             work: list[str] | Call | None = command_line(keys)
             if work is None:
+                keys = self._models.with_onnx_models(keys, step.id, supervisor)
                 out, threads = self._folder.out(step.id), min(test.threads, machine.usable_cores())
                 work = make_call(
                     test.kind,

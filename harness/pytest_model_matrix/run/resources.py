@@ -20,7 +20,6 @@ from pytest_model_matrix.results import Verdict
 from pytest_model_matrix.run.dispatcher import Dispatcher, Lane
 from pytest_model_matrix.run.folder import RunFolder
 from pytest_model_matrix.run.jobs import Job, Supervisor
-from pytest_model_matrix.run.model_builds import DERIVE as DERIVE
 from pytest_model_matrix.run.model_builds import ModelBuilds, build_timeout, require_passed
 from pytest_model_matrix.run.verdicts import judge_command
 from pytest_model_matrix.store.assets import OUT_PLACEHOLDER, obtain

@@ -16,7 +16,8 @@ from pytest_model_matrix.results import Outcome, Result, Verdict
 from pytest_model_matrix.run.dispatcher import Dispatcher
 from pytest_model_matrix.run.executor import Executor, Servers, result_of
 from pytest_model_matrix.run.folder import RunFolder
-from pytest_model_matrix.run.resources import DERIVE, Ready, Resources, when_all_done
+from pytest_model_matrix.run.model_builds import DERIVE
+from pytest_model_matrix.run.resources import Ready, Resources, when_all_done
 from pytest_model_matrix.run.slots import Claim, MachineLocks
 from pytest_model_matrix.run.verdicts import describe_leftovers
 from pytest_model_matrix.store.cache import Cache, default_root
