@@ -9,13 +9,16 @@ _WHATEVER_THEIR_VALUE = frozenset(
     with_quant_attr quantization_type activation_bits weight_bits bit_length skip_quant
     momentum moving_rate window_size fix_seed seed
     is_sparse is_distributed remote_prefetch grad_inplace trainer_id epmap height_sections table_names
+    entry entry_config slot table_class
     """.split()  # noqa: SIM905
 )
 
 # What Paddle's own optimizer sets when it fuses or quantizes ops, at the values that mean it has not.
 _WHEN_UNSET: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("fuse_relu", "fuse_brelu", "fuse_with_relu", "fuse_alpha", "fuse_beta"), (0,)),
-    **dict.fromkeys(("fuse_residual_connection", "fuse_relu_before_depthwise_conv"), (False,)),
+    **dict.fromkeys(
+        ("fuse_eltwise", "fuse_residual_connection", "fuse_relu_before_depthwise_conv"), (False,)
+    ),
     **dict.fromkeys(("fuse_activation", "x_data_format", "y_data_format"), ("",)),
     **{f"fused_{what}_{slot}": ([],) for what in ("reshape", "transpose") for slot in ("X", "Y", "Out")},
     **dict.fromkeys(("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_x", "Scale_y"), (1.0,)),

@@ -57,13 +57,18 @@ class _Fusion:
             return
         self._ops.append(op)
         if op.type in CONVOLUTIONS and self._has_integer_factors(op, "Input", "Filter"):
-            self._plan(self._fold_into_convolution(op), op.result, is_needed=True)
+            self._plan(self._fold_into_convolution(op), is_needed=True)
+            if op.result not in self._planned and (grid := self._grid_before(self._only_reader(op.result))):
+                # This grid cuts off values that do not matter. Under Paddle's name for the tensor, the
+                # diagnosis would take that for noise.
+                name, op.results[0] = op.result, self._program.like(op.result, "uncut")
+                self._renamed[name] = self._round(op.result, grid)
         elif op.type in MATRIX_PRODUCTS and self._has_integer_factors(op, "X", "Y"):
             self._keep_bias_apart(op)
         elif _is_max_pool(op) and op.input() in self._grids:
             self._planned[op.result] = self._grids[op.input()]
         elif op.type in _JOINS and self._grids.keys() >= set(op.sources):
-            self._plan(op, op.result, is_needed=False)
+            self._plan(op, is_needed=False)
         if op.result in self._planned and op.result not in self._program.outputs:
             self._renamed[op.result] = self._round(op.result, self._planned[op.result])
 
@@ -145,13 +150,14 @@ class _Fusion:
                 return np.ones(channels), bias.ravel()
         return None
 
-    def _plan(self, last: Op, tensor: str, *, is_needed: bool) -> None:
+    def _plan(self, last: Op, *, is_needed: bool) -> None:
         """Find a grid for a layer's output, after its ReLU if it has one."""
-        reader, recorded = self._only_reader(tensor), _recorded_range(last)
+        tensor, recorded = last.result, _recorded_range(last)
+        reader = self._only_reader(tensor)
         if not reader or reader.type not in _RECTIFIERS or reader.result in self._program.outputs:
             grid = self._next_grid(tensor)
-            if grid is None and is_needed:
-                grid = self._grid_before(reader) or (_spanning(-recorded, recorded) if recorded else None)
+            if grid is None and is_needed and recorded and not self._grid_before(reader):
+                grid = _spanning(-recorded, recorded)
             if grid:
                 self._planned[tensor] = grid
             return

@@ -167,9 +167,17 @@ def _pool(w: Writer, op: Op) -> str:
         return w.main("GlobalMaxPool" if is_max else "GlobalAveragePool", op.input())
     if adaptive:
         raise op.untranslated("adaptive")
-    if not is_max:
-        if rounds_up and not exclusive:  # Paddle's versions disagree on the size of the last window
+    if rounds_up:
+        ends = zip(window.get("pads", [0] * 4)[2:], window["strides"], size, strict=True)
+        # ONNX drops a last window that starts beyond the picture, and counts one that overhangs otherwise.
+        if any(pad + stride > length for pad, stride, length in ends) or not (is_max or exclusive):
             raise op.untranslated("ceil_mode")
+    if not is_max:
+        pads = window.get("pads", [])
+        if not exclusive and (
+            "auto_pad" in window or pads[:2] != pads[2:]
+        ):  # Paddle counts uneven pads oddly
+            raise op.untranslated("exclusive")
         window["count_include_pad"] = not exclusive
     return w.main(
         "MaxPool" if is_max else "AveragePool", op.input(), kernel_shape=size, ceil_mode=rounds_up, **window
@@ -398,7 +406,7 @@ def _resize(w: Writer, op: Op) -> str:
         "mode": "nearest" if is_nearest else "linear",
         "nearest_mode": "round_prefer_ceil" if corners else "floor",
         "coordinate_transformation_mode": (
-            "align_corners" if corners else "half_pixel" if is_centred else "asymmetric"
+            "align_corners" if corners else "pytorch_half_pixel" if is_centred else "asymmetric"
         ),
     }
     scales = op.attr("scale", list[float]()) if op.type.endswith("v2") else [op.attr("scale", 0.0)] * 2
