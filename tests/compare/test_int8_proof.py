@@ -5,6 +5,7 @@ import pytest
 from onnx import helper, numpy_helper
 from support import models
 
+from pytest_model_matrix.models.fallbacks import fallback_causes
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.proof import open_proven
 from pytest_model_matrix.models.sessions import open_session
@@ -275,3 +276,19 @@ def test_under_half_of_the_weights_in_integers_fails_unless_the_test_says_so(ben
     assert bench.compare(**deep.keys(quant_model=one, min_int8_share=0.1)).failure is None
     chosen = deep.keys(ops_to_quantize=["fc"], min_int8_share=0.5)
     assert bench.compare(**chosen).headline.endswith("min_int8_share is 50.00%")
+
+
+def test_a_setting_is_advised_only_if_it_helps(bench, deep):
+    signed = models.quantize_static(deep.fp32, bench / "signed.onnx", {"x": deep.images}, activations="QInt8")
+    if in_float := census(signed).fallbacks:  # not on ARM
+        assert "session.qdqisint8allowed" in next(fallback_causes(signed, in_float))
+
+    text = "g (float[n, 4, 4] x) => (float[n, 4, 4] y) { [mix] y = MatMul(w, x) }"
+    left = models.save_text_model(bench / "left.onnx", text, w=np.eye(4, dtype=np.float32))
+    feed = {"x": np.ones((1, 4, 4), np.float32)}
+    left = models.quantize_static(left, bench / "left8.onnx", feed, per_channel=False)
+    (cause,) = fallback_causes(left, census(left).fallbacks)
+    assert "the left factor is int8 and the right one uint8" in cause
+
+    unfused = bench.compare(**deep.keys(session_options={"session.disable_quant_qdq": "1"}))
+    assert "look to level, provider and session_options" in unfused.failure

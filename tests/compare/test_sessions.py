@@ -80,7 +80,8 @@ def test_the_runtimes_errors_come_without_codes_or_source_lines(tmp_path):
     ("contents", "said"),
     [
         (b"", "empty"),
-        (b"<html>no</html>", "damaged"),
+        (b"<html>no</html>", "web page"),
+        (b"\xff\xff", "damaged"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
     ],
 )

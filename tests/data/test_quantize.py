@@ -16,10 +16,13 @@ from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.keys import KeyProblem
+from pytest_model_matrix.models import onnx_files
+from pytest_model_matrix.models.constants import open_simulated
 from pytest_model_matrix.models.kernels import INTEGER_PRODUCTS, count_kernels
 from pytest_model_matrix.models.quantize import DerivedModel, Quantize
 from pytest_model_matrix.models.quantize.calibration import Histogram
 from pytest_model_matrix.models.quantize.run import run
+from pytest_model_matrix.models.recipe import recipe_of
 from pytest_model_matrix.models.sessions import open_session
 from pytest_model_matrix.store.cache import Cache
 
@@ -206,6 +209,8 @@ def test_external_weights_work_with_nothing_written_beside_them_and_are_named_wh
         ({"ops_to_quantize": ["fc"]}, 3),
         ({"ops_to_quantize": ["Gemm"], "method": "dynamic"}, 3),
         ({"nodes_to_skip": ["conv1"]}, 1),
+        ({"nodes_to_skip": ["conv?"]}, 3),
+        ({"nodes_to_skip": ["*v2", "f*"], "method": "dynamic"}, 2),
         ({"nodes_to_skip": ["conv1"], "per_channel": True}, 1),
         ({"nodes_to_skip": ["fc"], "method": "dynamic"}, 1),
     ],
@@ -225,6 +230,7 @@ def test_only_the_nodes_asked_for_are_quantized(bench, keys, left_in_float):
         ({"ops_to_quantize": ["MatMul"]}, "matches no node"),
         ({"ops_to_quantize": ["Conv"], "method": "weights"}, "'weights' cannot quantize Conv"),
         ({"ops_to_quantize": ["Relu"]}, "found no node of deep.onnx to quantize, within ops_to_quantize"),
+        ({"nodes_to_skip": ["conv[01]*"]}, "matches no node of deep.onnx"),
         ({"nodes_to_skip": ["conv7"]}, "'conv7' matches no node of deep.onnx"),
         ({"nodes_to_skip": ["fc"], "method": "weights"}, "found no node"),
     ],
@@ -335,3 +341,133 @@ def test_float16_weights_are_refused_rather_than_made_into_an_invalid_model(benc
     half = models.save_text_model(bench.folder / "half.onnx", text, w=np.float16(weights(8, 4)))
     with pytest.raises(Failure, match="has float16 weights, at 'product'"):
         bench.derive(half, method="dynamic")
+
+
+def branches(body, other=None):
+    """An If around `body`, which gives `r`."""
+    first, second = (f"b () => (float[] r) {{ {it} }}" for it in (body, other or body))
+    return f"s = Size(x)\nbig = Cast<to = 9>(s)\ny = If(big) <then_branch = {first}, else_branch = {second}>"
+
+
+DENSE = "f = Flatten(x)\n"
+AWKWARD = {
+    "clip above zero": "c = Conv(x, k)\nr = Clip(c, one, six)\ny = Conv(r, k)",
+    "clip below zero": "c = Conv(x, k)\nr = Clip(c, , minus)\ny = Conv(r, k)",
+    "clip by the data": "m = ReduceMean<keepdims = 0>(x)\nc = Conv(x, k)\nr = Clip(c, m)\ny = Conv(r, k)",
+    "bias b, tensor b1": "b0 = Conv(x, k, b)\nb1 = Conv(b0, k, b)\nb2 = Conv(b1, k, b)\ny = Sub(b1, b2)",
+    "quantizer's names": "x_scale = Conv(x, k)\nk_quantized = Conv(x_scale, k)\ny = Neg(k_quantized)",
+    "bias as a row": DENSE + "y = Gemm(f, w, row)",
+    "bias as a scalar": DENSE + "y = Gemm<beta = 2.0>(f, w, one)",
+    "weights both ways": DENSE + "p = Gemm(f, w)\ny = Gemm<transB = 1>(p, w)",
+    "a stack of matrices": "y = MatMul(x, stack)",
+    "a vector": "c = Conv(x, k)\ny = MatMul(c, vector)",
+    "weights on the left": "c = Conv(x, k)\ny = MatMul(square, c)",
+    "a branch reads before the relu": "c = Conv(x, k)\nq = Relu(c)\n" + branches("r = Add(c, q)"),
+}
+IN_BRANCHES = {
+    "outer weights": branches("r = Conv(x, k, b)"),
+    "computed weights": branches("t = Transpose(square)\nr = MatMul(x, t)"),
+    "gemm": DENSE + branches("r = Gemm<alpha = 2.0>(f, w, row)"),
+}
+ARRAYS = {
+    "k": weights(3, 3, 1, 1), "b": weights(3), "w": weights(192, 8), "row": weights(1, 8),
+    "stack": weights(3, 8, 5), "vector": weights(8), "square": weights(8, 8),
+    "one": np.float32(1), "six": np.float32(6), "minus": np.float32(-1),
+}
+
+
+def awkward_model(folder, body, functions=""):
+    text = f"g (float[n, 3, 8, 8] x) => (float[] y) {{ {body} }} {functions}"
+    return models.save_text_model(folder / "awkward.onnx", text, **ARRAYS)
+
+
+@pytest.mark.parametrize("method", ["static", "dynamic"])
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_deriving_only_adds_rounding(bench, tmp_path, name, method, per_channel):
+    model = awkward_model(tmp_path, AWKWARD[name])
+    path = bench.derive(model, method=method, per_channel=per_channel, reduce_range=True)
+    kernels = bench.kernels(path)
+    assert (integer_products(kernels) > 0, kernels.fallbacks) == (True, [])
+    assert error_of(path, model) < 0.05
+    assert np.allclose(*(models.plain_outputs(it, {"x": IMAGES}) for it in (path, model)), 0.1, 0.5)
+
+
+def test_a_relu_that_calibration_never_saw_open_still_clamps(bench, tmp_path):
+    text = "g (float[n, 3, 8, 8] x) => (float[] y) { c = Conv(x, k)\ny = Relu(c) }"
+    model = models.save_text_model(tmp_path / "shut.onnx", text, k=np.ones((1, 3, 1, 1), np.float32))
+    data = models.save_dataset(tmp_path / "negative.npz", x=-abs(IMAGES))
+    path = bench.derive(model, data, activation_type="int8")
+    assert not models.plain_outputs(path, {"x": -abs(IMAGES)}, optimized=False).any()
+
+
+@pytest.mark.parametrize("name", IN_BRANCHES)
+def test_layers_in_branches_are_quantized(bench, tmp_path, name):
+    model = awkward_model(tmp_path, IN_BRANCHES[name])
+    path = bench.derive(model, method="dynamic", per_channel=True)
+    assert integer_products(bench.kernels(path)) == 2
+    assert error_of(path, model) < 0.05
+    with pytest.raises(Failure, match="only 'dynamic' and 'weights' reach into an If"):
+        bench.derive(model)
+
+
+@pytest.mark.parametrize("method", ["static", "dynamic", "weights"])
+def test_local_functions_and_an_opset_listed_twice(bench, tmp_path, method):
+    function = '<domain: "my", opset_import: ["": 17]> Layer (i, w) => (o) { o = MatMul(i, w) }'
+    model = awkward_model(tmp_path, "p = my.Layer(x, square)\ny = my.Layer(p, square)", function)
+    more = [onnx.helper.make_opsetid(*it) for it in (("my", 1), ("ai.onnx", 17), ("", 17))]
+    models.edited(model, model, lambda it: it.opset_import.extend(more))
+    path = bench.derive(model, method=method, ops_to_quantize=["MatMul"])
+    assert integer_products(bench.kernels(path)) == 2
+    assert error_of(path, model) < 0.05
+
+
+def linked_like_a_hub_cache(source, folder):
+    (snapshot := folder / "snapshot").mkdir(parents=True)
+    (blobs := folder / "blobs").mkdir()
+    models.with_external_weights(source, snapshot / "model.onnx")
+    for number, file in enumerate(list(snapshot.iterdir())):
+        file.symlink_to(file.rename(blobs / str(number)))
+    return snapshot / "model.onnx"
+
+
+def test_external_weights_may_be_links(bench, tmp_path):
+    model = awkward_model(tmp_path, DENSE + "t = Transpose(w)\ny = Gemm<transB = 1>(f, t)")
+    path = bench.derive(linked_like_a_hub_cache(model, tmp_path / "float"))
+    assert error_of(path, model) < 0.05
+    simulated = open_simulated(linked_like_a_hub_cache(path, tmp_path / "int8"), 1).run({"x": IMAGES})["y"]
+    assert np.allclose(simulated, models.plain_outputs(path, {"x": IMAGES}, optimized=False), atol=1e-4)
+
+
+def test_external_weights_must_be_whole_and_lie_in_the_models_folder(bench, tmp_path):
+    model = models.with_external_weights(bench.deep, tmp_path / "m.onnx")
+    (tmp_path / "m.weights").write_bytes(bytes(range(256)))
+    with pytest.raises(SetupError, match="it is cut short"):
+        bench.derive(model, method="dynamic")
+    proto = onnx.load(model, load_external_data=False)
+    proto.graph.initializer[0].external_data[0].value = "../elsewhere"
+    model.write_bytes(proto.SerializeToString())
+    with pytest.raises(SetupError, match="outside its folder"):
+        bench.derive(model, method="dynamic")
+
+
+def test_a_result_too_large_for_one_file_keeps_its_weights_beside_it(bench, monkeypatch):
+    monkeypatch.setattr(onnx_files, "_MAX_INLINE_BYTES", 1000)
+    path = bench.derive(warmup_batch_size=59)
+    assert onnx_files.external_locations(onnx.load(path, load_external_data=False)) == ["model.onnx.data"]
+    assert error_of(path, bench.deep) < 0.1
+
+
+@pytest.mark.parametrize("order", ["sorted", "taking turns"])
+def test_by_default_calibration_sees_every_part_of_the_data(bench, tmp_path, order):
+    sizes = np.float32(np.arange(1000) // 100 if order == "sorted" else np.arange(1000) % 10)
+    data = models.save_dataset(
+        tmp_path / "ordered.npz", x=np.ones((1000, 3, 8, 8), "f") * sizes[:, None, None, None]
+    )
+    assert stored(bench.derive(data=data))["x_scale"] == pytest.approx(9 / 255)
+
+
+def test_a_derived_model_says_how_it_was_made(bench):
+    recipe = recipe_of(onnx.load(bench.derive(method="dynamic", per_channel=True, nodes_to_skip=["fc"])))
+    assert (recipe.method, recipe.reduce_range, recipe.algorithm) == ("dynamic", True, None)
+    assert recipe.chooses_nodes

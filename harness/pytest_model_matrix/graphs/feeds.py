@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 
 from pytest_model_matrix.datasets.inputs import Array, random_values
 from pytest_model_matrix.errors import Failure, SetupError
@@ -60,6 +61,8 @@ def _tensor(
         is_flat = given.shape is None and array.ndim == 1
         return _shaped(array, _shape_for(info, array.size) if is_flat else given.shape, what)
     shape = _declared_shape(info, dims) if given.shape is None else given.shape
+    if (size := math.prod(shape) * dtype.itemsize) > psutil.virtual_memory().total:
+        raise SetupError(f"{what}: the shape {shape} takes {size / 2**30:,.0f} GiB, more than this machine has")
     if given.fill is not None:
         value = typed(given.fill, dtype, what)
         if value.ndim:

@@ -1,9 +1,10 @@
 """Model files: reading them, and the digests under which results about them are cached."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,9 +20,11 @@ from pytest_model_matrix.models.proto import (
     subgraphs,
 )
 from pytest_model_matrix.store.cache import Cache, remember
+from pytest_model_matrix.store.files import describe_wrong_file
 
-_LFS_POINTER = b"version https://git-lfs"
 _QUICK_TO_READ = 256 * 1024  # bytes; for a smaller model, a cache entry would cost more than it saves
+_MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
+_SMALL_TENSOR = 1024  # values; shape inference may need to read one of these
 _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime chooses kernels
 # numpy asks the CPU itself, so it sees through an emulator and works where there is no /proc.
 _SIMD = repr(np.show_config(mode="dicts")["SIMD Extensions"])
@@ -38,19 +41,78 @@ def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
     except DecodeError:
         model = ModelProto()
     if not model.HasField("graph"):
-        cause = "it is damaged, or in another format"
-        if contents.startswith(_LFS_POINTER):
-            cause = "it is a Git LFS pointer (run `git lfs pull`)"
-        raise SetupError(f"{path} is not an ONNX model: {cause if contents else 'it is empty'}")
-    if weights and _weight_files(path, external_locations(model)):
-        _read_external_weights(model, path)
+        cause = describe_wrong_file(path) or "it is damaged, or in another format"
+        raise SetupError(f"{path} is not an ONNX model: {cause}")
+    if weights:
+        read_weights(model, path)
     return model
+
+
+def read_weights(model: ModelProto, file: Path, *, only_small: bool = False) -> None:
+    """Bring in the external weights of a model from `file`. Unlike onnx's loader, this follows links."""
+    _weight_files(file, external_locations(model))
+    for tensor in _external_tensors(model):
+        if only_small and math.prod(tensor.dims) > _SMALL_TENSOR:
+            continue
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        with (file.parent / place["location"]).open("rb") as source:
+            source.seek(int(place.get("offset", 0)))
+            length = int(place.get("length", 0)) or -1  # to the end
+            contents = source.read(length)
+        if len(contents) < length:
+            cause = describe_wrong_file(source.name) or "it is cut short"
+            raise SetupError(f"{source.name} lacks {tensor.name!r}, a weight of {file.name}: {cause}")
+        tensor.raw_data = contents
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def write_model(model: ModelProto, file: Path) -> None:
+    """Weights that one file cannot hold go to FILE.data, and then leave `model`."""
+    large = [it for it in _tensors(model) if it.HasField("raw_data") and math.prod(it.dims) > _SMALL_TENSOR]
+    if sum(len(it.raw_data) for it in large) > _MAX_INLINE_BYTES:
+        from onnx.external_data_helper import set_external_data
+
+        weights = file.with_name(f"{file.name}.data")
+        with weights.open("wb") as target:
+            for tensor in large:
+                offset = target.tell()
+                set_external_data(tensor, weights.name, offset, target.write(tensor.raw_data))
+                tensor.ClearField("raw_data")
+    file.write_bytes(model.SerializeToString())
+
+
+def without_links(contents: bytes, folder: Path) -> tuple[bytes, Path]:
+    """A model, and the folder of its external weights, such that no link leads out of that folder.
+
+    onnxruntime follows the links of a Hugging Face cache only for a model that it reads from a file.
+    """
+    if b"location" not in contents:
+        return contents, folder
+    model = ModelProto.FromString(contents)
+    locations = external_locations(model)
+    if not locations or not all(map(_stays_inside, locations)):
+        return contents, folder
+    real = {location: (folder / location).resolve() for location in locations}
+    common = Path(os.path.commonpath([file.parent for file in real.values()]))
+    for entry in (entry for tensor in _external_tensors(model) for entry in tensor.external_data):
+        if entry.key == "location":
+            entry.value = real[entry.value].relative_to(common).as_posix()
+    return model.SerializeToString(), common
+
+
+def inline_functions(model: ModelProto) -> ModelProto:
+    """The model with the layers of its local functions in its graph."""
+    if not model.functions:
+        return model
+    from onnx.inliner import inline_local_functions
+
+    return inline_local_functions(model)
 
 
 def external_locations(model: ModelProto) -> list[str]:
     """The files that hold the model's external weights, relative to its folder."""
-    external = (tensor for tensor in _tensors(model) if tensor.data_location == TensorProto.EXTERNAL)
-    entries = (entry for tensor in external for entry in tensor.external_data)
+    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
@@ -82,14 +144,17 @@ def _combine(parts: Iterable[str]) -> str:
 
 def _existing(path: str | Path) -> Path:
     file = Path(path)
+    if file.is_dir():
+        raise SetupError(f"the model {file} is a folder, not a file")
     if not file.is_file():
-        raise SetupError(
-            f"the model {file} {'is a folder, not a file' if file.is_dir() else 'does not exist'}"
-        )
+        cause = describe_wrong_file(file)
+        raise SetupError(f"the model {file} does not exist{f': {cause}' if cause else ''}")
     return file
 
 
 def _weight_files(model_file: Path, locations: list[str]) -> list[Path]:
+    if outside := [location for location in locations if not _stays_inside(location)]:
+        raise SetupError(f"{model_file.name} keeps its weights in {outside[0]}, which is outside its folder")
     files = [model_file.parent / location for location in locations]
     for file in files:
         if not file.is_file():
@@ -97,13 +162,13 @@ def _weight_files(model_file: Path, locations: list[str]) -> list[Path]:
     return files
 
 
-def _read_external_weights(model: ModelProto, path: Path) -> None:
-    import onnx
+def _stays_inside(location: str) -> bool:
+    path = PurePath(os.path.normpath(location))
+    return not path.anchor and ".." not in path.parts
 
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise SetupError(f"cannot read the external weights of {path}: {error}") from None
+
+def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    return (tensor for tensor in _tensors(model) if tensor.data_location == TensorProto.EXTERNAL)
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -83,7 +83,7 @@ def open_proven(
     opened: list[Session] = []
 
     def prove() -> Proof:
-        session, proof = _open_and_read_graph(file, runtime, threads, scratch)
+        session, proof = open_and_prove(file, runtime, threads, scratch)
         opened.append(session)
         return proof
 
@@ -169,7 +169,7 @@ def _share_problem(proof: Proof, keys: Int8Keys) -> str | None:
     return f"int8 is only partly int8: {share:.2%} of the products' weights ran in integers; {limit}"
 
 
-def _open_and_read_graph(
+def open_and_prove(
     file: Path, runtime: RuntimeKeys, threads: int, scratch: Path
 ) -> tuple[Session, Proof]:
     stored = load_model(file, weights=False)

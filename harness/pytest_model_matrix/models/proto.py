@@ -1,5 +1,6 @@
 """ONNX's protobuf classes without the second that `import onnx` takes, and ways to walk a graph."""
 
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ __all__ = [
     "attribute",
     "node_label",
     "subgraphs",
+    "tensor_names",
+    "unused_name",
 ]
 
 
@@ -55,6 +58,24 @@ def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 def attribute(node: NodeProto, name: str) -> AttributeProto | None:
     return next((item for item in node.attribute if item.name == name), None)
+
+
+def tensor_names(graph: GraphProto) -> set[str]:
+    """All that the graph and its subgraphs mention."""
+    names = {name for node in all_nodes(graph) for name in (*node.input, *node.output) if name}
+    for scope in all_graphs(graph):
+        names.update(it.name for it in (*scope.input, *scope.output, *scope.value_info))
+        names.update(it.name for it in scope.initializer)
+        names.update(it.values.name for it in scope.sparse_initializer)
+    return names
+
+
+def unused_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, with a number if it needs one. The result is added to `taken`."""
+    candidates = (f"{wanted}_{number}" if number else wanted for number in itertools.count())
+    name = next(candidate for candidate in candidates if candidate not in taken)
+    taken.add(name)
+    return name
 
 
 def node_label(node: NodeProto) -> str:

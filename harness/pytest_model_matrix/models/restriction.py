@@ -1,20 +1,26 @@
 """The op types that `ops_to_quantize` names, in ONNX's spelling or Paddle's."""
 
-import itertools
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from pytest_model_matrix.errors import Failure, suggest
 from pytest_model_matrix.models.constants import ELEMENT_TYPES, Constants, barrier, prune
 from pytest_model_matrix.models.kernels import QDQ_OPS, holds_integers
-from pytest_model_matrix.models.onnx_files import load_model, model_digest
+from pytest_model_matrix.models.onnx_files import (
+    inline_functions,
+    load_model,
+    model_digest,
+    read_weights,
+    write_model,
+)
 from pytest_model_matrix.models.proto import (
     GraphProto,
     ModelProto,
     NodeProto,
-    all_graphs,
     all_nodes,
     subgraphs,
+    tensor_names,
+    unused_name,
 )
 from pytest_model_matrix.store.cache import Cache
 
@@ -37,7 +43,7 @@ PADDLE_OPS = {
     "reshape2": ("Reshape", "Flatten"),
     "transpose2": ("Transpose",),
 }
-_MOVERS = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
+MOVERS = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def split_names(items: str | Iterable[str]) -> list[str]:
@@ -78,9 +84,10 @@ def restricted_model(file: Path, ops: Sequence[str], cache: Cache) -> Path:
         return file
 
     def build(folder: Path) -> None:
-        model = load_model(file)
+        model = inline_functions(load_model(file, weights=False))
         _Restriction(model, file, ops).apply(model.graph)
-        (folder / file.name).write_bytes(model.SerializeToString())
+        read_weights(model, file)
+        write_model(model, folder / file.name)
 
     key = [cache.code_digest(), model_digest(file, cache), file.name, list(ops)]
     return cache.computed("restricted", key, build, f"{file.name}: {', '.join(ops)}") / file.name
@@ -94,16 +101,11 @@ class _Restriction:
                 f"ops_to_quantize needs a QDQ model, but {file.name} is stored with its integer kernels; "
                 "give ops_to_quantize to `quantize` instead"
             )
-        if model.functions:
-            raise Failure(
-                f"ops_to_quantize cannot reach into the local functions of {file.name}; inline them"
-            )
         self._model = model
         self._file = file
         self._int8_ops = select_op_types(ops, {node.op_type for node in nodes} - QDQ_OPS) | QDQ_OPS
         self._dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-        self._taken = {name for node in nodes for name in node.output}
-        self._taken.update(it.name for graph in all_graphs(model.graph) for it in graph.initializer)
+        self._taken = tensor_names(model.graph)
 
     def apply(self, graph: GraphProto, outer: Constants | None = None) -> None:
         constants = Constants(graph, outer)
@@ -115,7 +117,7 @@ class _Restriction:
         nodes = []
         for node in graph.node:
             # Such a node computes nothing, and the int8 node after it may need to see the DQ through it.
-            only_passes_on = node.op_type in _MOVERS and node.output[0] not in rounded
+            only_passes_on = node.op_type in MOVERS and node.output[0] not in rounded
             if self._stays_in_float(node, constants) and not only_passes_on:
                 for position, name in enumerate(node.input):
                     if name not in replacements and name in self._dequantized:
@@ -144,7 +146,4 @@ class _Restriction:
         return stored
 
     def _new_name(self, name: str) -> str:
-        candidates = (f"{name}/float{number or ''}" for number in itertools.count())
-        new = next(candidate for candidate in candidates if candidate not in self._taken)
-        self._taken.add(new)
-        return new
+        return unused_name(f"{name}/float", self._taken)

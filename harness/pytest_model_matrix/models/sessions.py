@@ -17,7 +17,7 @@ from pytest_model_matrix.internals.of_onnxruntime import NATIVE_ERRORS
 from pytest_model_matrix.machine import usable_cores
 from pytest_model_matrix.models.config_entries import entry_problem
 from pytest_model_matrix.models.keys import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import external_locations
+from pytest_model_matrix.models.onnx_files import external_locations, without_links
 from pytest_model_matrix.models.proto import ModelProto, TensorProto
 
 _LEVELS: dict[Level, Any] = {
@@ -111,7 +111,8 @@ def open_session(
     if profile is not None:
         options.enable_profiling = True
         options.profile_file_prefix = str(profile)
-    if weights_folder is not None:
+    if weights_folder is not None and isinstance(model, bytes):
+        model, weights_folder = without_links(model, weights_folder)
         entry = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(entry, str(weights_folder))
     providers = [(runtime.provider, runtime.provider_options)]

@@ -38,7 +38,7 @@ class Quantize(Keys, frozen=True, kw_only=True):
     calibration: Annotated[Dataset | None, doc("The dataset that activation ranges come from.")] = None
     warmup_batch_size: Annotated[
         Annotated[int, Meta(ge=0)] | None,
-        doc("Calibrate on this many samples, from the first; 0 is all. Default: 100."),
+        doc("Calibrate on this many samples, from the first; 0 is all. Default: 100, from all over."),
     ] = None
     algorithm: Annotated[
         Literal["minmax", "min-max", "entropy", "percentile"] | None,
@@ -63,7 +63,7 @@ class Quantize(Keys, frozen=True, kw_only=True):
     ops_to_quantize: Annotated[
         list[str], doc("Only these op types, by ONNX's names or Paddle's; a list, or joined by commas.")
     ] = []
-    nodes_to_skip: Annotated[list[str], doc("The names of nodes that stay in float.")] = []
+    nodes_to_skip: Annotated[list[str], doc("The names of nodes that stay in float; * and ? are wild.")] = []
 
     @property
     def reduces_range(self) -> bool:

@@ -4,7 +4,9 @@ onnxruntime's own calibrator copies the model several times, runs it unoptimized
 activation of every sample for its histograms. This one holds one sample at a time.
 """
 
+import itertools
 import math
+import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +19,8 @@ from pytest_model_matrix.datasets.samples import batches, one_class_note
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.models.proto import GraphProto, ModelProto, NodeProto
 from pytest_model_matrix.models.quantize import Derivation
+from pytest_model_matrix.models.quantize.float_model import FloatModel
+from pytest_model_matrix.models.quantize.selection import ACTIVATIONS
 from pytest_model_matrix.models.sessions import Session, open_session
 from pytest_model_matrix.store.cache import remember
 
@@ -34,11 +38,11 @@ class Calibration(Struct):
     notes: list[str]
 
 
-def calibrate(model: ModelProto, nodes: Sequence[NodeProto], derivation: Derivation) -> Ranges:
+def calibrate(model: FloatModel, nodes: Sequence[NodeProto], derivation: Derivation) -> Ranges:
     """A range for each float32 activation around `nodes`. Variants of one model share the work."""
     keys = derivation.keys
-    stand_ins = _clipped_tensors(model.graph, nodes)
-    weights = {it.name for it in model.graph.initializer}
+    stand_ins = _clipped_tensors(model.proto.graph, nodes)
+    weights = {it.name for it in model.proto.graph.initializer}
     touched = {name for node in nodes for name in (*node.input, *node.output) if name}
     tensors = sorted(touched - weights - stand_ins.keys())
     algorithm = keys.algorithm if keys.algorithm in ("entropy", "percentile") else None
@@ -57,19 +61,19 @@ def _clipped_tensors(graph: GraphProto, nodes: Sequence[NodeProto]) -> dict[str,
     readers.update(output.name for output in graph.output)
     outputs: dict[str, str] = {}
     for node in reversed(nodes):
-        if node.op_type in ("Relu", "Clip") and readers[node.input[0]] == 1:
+        if node.op_type in ACTIVATIONS and readers[node.input[0]] == 1:
             outputs[node.input[0]] = outputs.get(node.output[0], node.output[0])
     return outputs
 
 
-def _measure(model: ModelProto, tensors: list[str], derivation: Derivation) -> Calibration:
+def _measure(model: FloatModel, tensors: list[str], derivation: Derivation) -> Calibration:
     keys = derivation.keys
     assert keys.calibration is not None
     samples = open_dataset(keys.calibration)
-    wanted = _DEFAULT_SAMPLES if keys.warmup_batch_size is None else keys.warmup_batch_size
-    indices = range(min(wanted or len(samples), len(samples)))
+    wanted = keys.warmup_batch_size
+    indices = _subset(len(samples), wanted)
     notes = [one_class_note(samples, indices, "the calibration subset")]
-    if (keys.warmup_batch_size or 0) > len(samples):
+    if (wanted or 0) > len(samples):
         notes.append(f"warmup_batch_size is {wanted}, but the calibration data has {len(samples)} samples")
 
     derivation.stage(f"calibrating {derivation.model_name} on {len(indices)} samples")
@@ -110,15 +114,28 @@ def _measure(model: ModelProto, tensors: list[str], derivation: Derivation) -> C
     return Calibration(ranges, [note for note in notes if note])
 
 
-def _watching_session(model: ModelProto, tensors: list[str], derivation: Derivation) -> Session:
+def _subset(count: int, first: int | None) -> Sequence[int]:
+    """By default, one sample from each hundredth of the data, as datasets are often sorted by class."""
+    if first is not None:
+        return range(min(first or count, count))
+    parts = min(count, _DEFAULT_SAMPLES)
+    edges = [part * count // parts for part in range(parts + 1)]
+    # At a fixed step, data whose classes take turns could yield one class. random() never changes.
+    draw = random.Random(0).random
+    return [start + int(draw() * (end - start)) for start, end in itertools.pairwise(edges)]
+
+
+def _watching_session(model: FloatModel, tensors: list[str], derivation: Derivation) -> Session:
     # Concatenated protobuf messages merge, so the weights need no further copy.
     addition = ModelProto()
-    outputs = {output.name for output in model.graph.output}
+    outputs = {output.name for output in model.proto.graph.output}
     for name in tensors:
         if name not in outputs:
             addition.graph.output.add(name=name)
-    contents = model.SerializeToString() + addition.SerializeToString()
-    return open_session(contents, threads=derivation.threads, name=derivation.model_name)
+    contents = model.proto.SerializeToString() + addition.SerializeToString()
+    return open_session(
+        contents, threads=derivation.threads, name=derivation.model_name, weights_folder=model.file.parent
+    )
 
 
 class Histogram:

@@ -1,56 +1,86 @@
 """Bringing a float model into the form in which the quantizer finds all of its weights."""
 
-import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.models.kernels import QDQ_OPS, holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
-from pytest_model_matrix.models.onnx_files import external_locations, load_model
+from pytest_model_matrix.models.onnx_files import (
+    external_locations,
+    inline_functions,
+    load_model,
+    read_weights,
+)
 from pytest_model_matrix.models.proto import (
     GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
+    all_graphs,
     all_nodes,
-    attribute,
     node_label,
+    subgraphs,
+    tensor_names,
+    unused_name,
 )
 from pytest_model_matrix.models.quantize import Derivation
-from pytest_model_matrix.models.sessions import open_session
+from pytest_model_matrix.models.sessions import WEIGHTS_FILE_ENTRY, open_session
 
 QUANTIZABLE_PRODUCTS = frozenset({"Conv", "Gemm", "MatMul"})
 
 _MIN_OPSET = 13  # for per-channel scales
 _MIN_IR_VERSION = 7  # the first that has opset 13
-_MAX_MODEL_BYTES = 2**31  # protobuf's limit
 
 # These would change op types, which `ops_to_quantize` names, or merge nodes that stay in float.
 _UNWANTED_OPTIMIZERS = ("MatMulAddFusion", "MatMul_BatchNormalization_Fusion", "GemmSumFusion")
 
 
-def load_float_model(derivation: Derivation) -> ModelProto:
-    """Every node of the result has a name."""
-    path = Path(derivation.keys.model)
-    model = load_model(path, weights=False)
-    if locations := external_locations(model):
-        if sum((path.parent / location).stat().st_size for location in locations) >= _MAX_MODEL_BYTES:
-            raise Failure(f"{path.name} has over 2 GiB of weights, which is more than 'quantize' takes")
-        model = load_model(path)
-    for node in all_nodes(model.graph):
-        node.name = node_label(node)
-        if is_quantized(node):
-            raise Failure(f"{path.name} is already quantized: its node {node.name!r} is a {node.op_type}")
-    return model
+@dataclass
+class FloatModel:
+    """Large external weights stay beside `file` until they are needed, as protobuf copies only 2 GiB."""
+
+    proto: ModelProto
+    file: Path
+
+    @classmethod
+    def read(cls, file: Path) -> "FloatModel":
+        """Local functions are inlined, every node has a name, and every opset is listed once."""
+        model = load_model(file, weights=False)
+        read_weights(model, file, only_small=True)
+        _set_opsets(model, _opsets(model))
+        model = inline_functions(model)
+        for node in all_nodes(model.graph):
+            node.name = node_label(node)
+        return cls(model, file)
+
+
+def _opsets(model: ModelProto) -> dict[str, int]:
+    """Of a domain that is listed twice, onnxruntime takes the last version."""
+    return {"" if it.domain == "ai.onnx" else it.domain: it.version for it in model.opset_import}
+
+
+def _set_opsets(model: ModelProto, versions: dict[str, int]) -> None:
+    del model.opset_import[:]
+    for domain, version in versions.items():
+        model.opset_import.add(domain=domain, version=version)
+
+
+def require_unquantized(graph: GraphProto, derivation: Derivation) -> None:
+    if node := next(filter(is_quantized, all_nodes(graph)), None):
+        raise Failure(
+            f"{derivation.model_name} is already quantized: its node {node.name!r} is a {node.op_type}"
+        )
 
 
 def is_quantized(node: NodeProto) -> bool:
     return node.op_type in QDQ_OPS or holds_integers(node)
 
 
-def prepare(model: ModelProto, derivation: Derivation) -> ModelProto:
+def prepare(source: FloatModel, derivation: Derivation, scratch: Path) -> FloatModel:
     """Upgrade and fold, where the model needs it. Each costs a copy of the weights."""
-    opset = next((it.version for it in model.opset_import if it.domain in ("", "ai.onnx")), _MIN_OPSET)
+    model = source.proto
+    opset = _opsets(model).get("", _MIN_OPSET)
     if opset < _MIN_OPSET:
         model = _upgrade(model, opset, derivation)
     model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
@@ -59,10 +89,14 @@ def prepare(model: ModelProto, derivation: Derivation) -> ModelProto:
     weights = {it.name for it in model.graph.initializer}
     for listed in [it for it in model.graph.input if it.name in weights]:
         model.graph.input.remove(listed)
-    if _needs_folding(model.graph):
-        model = _fold(model, derivation)
-    _absorb_gemm_factors(model.graph)
-    return model
+    result = FloatModel(model, source.file)
+    if _needs_folding(model.graph, set(), set()):
+        result = _fold(result, derivation, scratch)
+    for graph in all_graphs(result.proto.graph):
+        _store_constants(graph)
+    if derivation.keys.method == "static":
+        _show_what_subgraphs_read(result.proto.graph)
+    return result
 
 
 def _upgrade(model: ModelProto, opset: int, derivation: Derivation) -> ModelProto:
@@ -78,10 +112,9 @@ def _upgrade(model: ModelProto, opset: int, derivation: Derivation) -> ModelProt
         ) from None
 
 
-def _needs_folding(graph: GraphProto) -> bool:
+def _needs_folding(graph: GraphProto, stored: set[str], computed: set[str]) -> bool:
     """Whether a product's weights are computed, or a Conv's bias and scale lie in the next node."""
-    stored = {it.name for it in graph.initializer}
-    computed: set[str] = set()
+    stored, computed = stored | {it.name for it in graph.initializer}, set(computed)
     from_conv: set[str] = set()
     for node in graph.node:
         constant = [name in stored or name in computed for name in node.input if name]
@@ -90,6 +123,8 @@ def _needs_folding(graph: GraphProto) -> bool:
         affine = node.op_type in ("BatchNormalization", "Add", "Mul") and any(constant)
         if affine and from_conv.intersection(node.input):
             return True
+        if any(_needs_folding(body, stored, computed) for body in subgraphs(node)):
+            return True
         if node.op_type == "Conv":
             from_conv.update(node.output)
         if all(constant):
@@ -97,47 +132,66 @@ def _needs_folding(graph: GraphProto) -> bool:
     return False
 
 
-def _fold(model: ModelProto, derivation: Derivation) -> ModelProto:
+def _fold(source: FloatModel, derivation: Derivation, scratch: Path) -> FloatModel:
     derivation.stage(f"folding the constants of {derivation.model_name}")
-    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
-        folded = Path(folder, "folded.onnx")
-        open_session(
-            model.SerializeToString(),
-            RuntimeKeys(level="basic"),
-            name=derivation.model_name,
-            optimized=folded,
-            config={
-                "optimization.disable_specified_optimizers": ";".join(_UNWANTED_OPTIMIZERS),
-                "session.disable_prepacking": "1",
-            },
-        )
-        result = load_model(folded)
+    config = {
+        "optimization.disable_specified_optimizers": ";".join(_UNWANTED_OPTIMIZERS),
+        "session.disable_prepacking": "1",
+    }
+    if external_locations(source.proto):
+        config[WEIGHTS_FILE_ENTRY] = "weights"
+    folded = scratch / "folded.onnx"
+    open_session(
+        source.proto.SerializeToString(),
+        RuntimeKeys(level="basic"),
+        name=derivation.model_name,
+        optimized=folded,
+        weights_folder=source.file.parent,
+        config=config,
+    )
+    result = FloatModel.read(folded)
     # onnxruntime declares every domain that it knows, and other tools refuse the ones that they do not.
-    del result.opset_import[:]
-    result.opset_import.extend(model.opset_import)
+    _set_opsets(result.proto, _opsets(source.proto))
     return result
 
 
-def _absorb_gemm_factors(graph: GraphProto) -> None:
-    """Multiply `alpha` into the weights and `beta` into the bias: the quantizer handles only 1."""
-    stored = {it.name: it for it in graph.initializer}
-    for node in (node for node in graph.node if node.op_type == "Gemm"):
-        for position, (name, key) in enumerate(zip(node.input[1:], ("alpha", "beta"), strict=False), start=1):
-            factor = attribute(node, key)
-            if factor is None or factor.f == 1 or name not in stored:
-                continue
-            from onnx import numpy_helper
+def _store_constants(graph: GraphProto) -> None:
+    """Make initializers of Constant nodes, as the quantizers look only there."""
+    outputs = {it.name for it in graph.output}
+    for position in reversed(range(len(graph.node))):
+        node = graph.node[position]
+        if node.op_type == "Constant" and node.attribute[0].HasField("t") and node.output[0] not in outputs:
+            node.attribute[0].t.name = node.output[0]
+            graph.initializer.append(node.attribute[0].t)
+            del graph.node[position]
 
-            node.input[position] = f"{node.output[0]}_{name}_times_{key}"
-            values = numpy_helper.to_array(stored[name])
-            scaled = (values * factor.f).astype(values.dtype)
-            graph.initializer.append(numpy_helper.from_array(scaled, node.input[position]))
-            factor.f = 1
+
+def _show_what_subgraphs_read(graph: GraphProto) -> None:
+    """Pass it through an Identity. The static quantizer rewires only the readers in the main graph."""
+    taken = tensor_names(graph)
+    computed = {name for node in graph.node for name in node.output if name}
+    for position in reversed(range(len(graph.node))):
+        inner = [it for body in subgraphs(graph.node[position]) for it in all_nodes(body)]
+        read = {name for it in inner for name in it.input if name in computed}
+        # A body's own names hide those around it.
+        for scope in (scope for body in subgraphs(graph.node[position]) for scope in all_graphs(body)):
+            read -= {it.name for it in scope.input} | {it.name for it in scope.initializer}
+            read.difference_update(*(it.output for it in scope.node))
+        copies = {name: unused_name(f"{name}_copy", taken) for name in sorted(read)}
+        for node in inner:
+            node.input[:] = [copies.get(name, name) for name in node.input]
+        for name, copy in copies.items():
+            graph.node.insert(position, NodeProto(op_type="Identity", name=copy, input=[name], output=[copy]))
 
 
 def require_float32_weights(graph: GraphProto, nodes: list[NodeProto], derivation: Derivation) -> None:
     """The dynamic quantizer takes float16 too, and makes of it a model that does not load."""
-    halves = {it.name for it in graph.initializer if it.data_type == TensorProto.FLOAT16}
+    halves = {
+        it.name
+        for scope in all_graphs(graph)
+        for it in scope.initializer
+        if it.data_type == TensorProto.FLOAT16
+    }
     for node in nodes:
         if node.op_type in (*QUANTIZABLE_PRODUCTS, "LSTM") and halves.intersection(node.input):
             raise Failure(

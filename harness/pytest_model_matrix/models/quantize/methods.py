@@ -1,5 +1,6 @@
 """The three methods, each a call of one of onnxruntime's quantizers on a model in memory."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
+from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.internals import of_onnxruntime
 from pytest_model_matrix.models.constants import barrier
 from pytest_model_matrix.models.kernels import INT8_ACCURACY_LEVEL
@@ -17,12 +19,21 @@ from pytest_model_matrix.models.proto import (
     ModelProto,
     NodeProto,
     TensorProto,
+    all_graphs,
     all_nodes,
-    attribute,
 )
-from pytest_model_matrix.models.quantize import DEFAULT_BLOCK_SIZE, Quantize
+from pytest_model_matrix.models.quantize import DEFAULT_BLOCK_SIZE, Derivation, Quantize
 from pytest_model_matrix.models.quantize.calibration import Ranges
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
+from pytest_model_matrix.models.quantize.layers import (
+    channel_axis,
+    localize_conv_weights,
+    nodes_in_scope,
+    normalize_gemms,
+    weights_without_channels,
+)
+from pytest_model_matrix.models.quantize.names import MARK, mark_names, unmark_names
+from pytest_model_matrix.models.quantize.selection import ACTIVATIONS
 
 _TYPES = {"int8": quantization.QuantType.QInt8, "uint8": quantization.QuantType.QUInt8}
 _MAX_SHAPE_VALUES = 64  # larger initializers are weights, whose values no shape depends on
@@ -30,7 +41,39 @@ _ACTIVATION_STEPS = 255
 _MAX_BIAS = 2**30  # half of the int32 accumulator, which must also hold the products
 
 
-def static(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges: Ranges) -> ModelProto:
+def apply_method(
+    model: ModelProto, nodes: Sequence[NodeProto], ranges: Ranges, derivation: Derivation
+) -> ModelProto:
+    """`nodes` are the model's own, and the model is used up."""
+    keys = derivation.keys
+    normalize_gemms(model.graph, as_matmuls=keys.method != "static")
+    if keys.method == "dynamic":
+        localize_conv_weights(model.graph)
+    mark_names(model.graph)
+    logging.getLogger().addFilter(_is_worth_logging)
+    try:
+        match keys.method:
+            case "static":
+                model = _static(model, nodes, keys, {name + MARK: it for name, it in ranges.items()})
+            case "dynamic":
+                model = _dynamic(model, nodes, keys)
+            case "weights":
+                model = _weights_only(model, nodes, keys)
+    except (ValueError, RuntimeError, TypeError, AssertionError) as error:
+        cause = str(error).replace(MARK, "")
+        raise Failure(f"onnxruntime cannot quantize {derivation.model_name}: {cause}") from None
+    unmark_names(model.graph)
+    return model
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    # The quantizer warns of every weight that it finds already quantized.
+    return "_DequantizeLinear_Output. Skip to quantize" not in record.getMessage()
+
+
+def _static(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges: Ranges) -> ModelProto:
+    # A tensor that was always zero gets an arbitrary range, which would not clamp as its activation does.
+    nodes = [it for it in nodes if it.op_type not in ACTIVATIONS or any(ranges.get(it.output[0], ()))]
     _infer_types(model)
     typed = {it.name for it in (*model.graph.input, *model.graph.value_info, *model.graph.output)}
     for name in sorted(ranges.keys() - typed):  # ONNX cannot infer past onnxruntime's own ops
@@ -39,20 +82,34 @@ def static(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges
         quantize_channels(model.graph, nodes, ranges, limit=64 if keys.reduces_range else 127)
     chosen = {node.name for node in nodes}
     extremes = {name: (np.float32(low), np.float32(high)) for name, (low, high) in ranges.items()}
+    activation_type = _TYPES[keys.activation_type or "uint8"]
+    # An override makes a weight per-tensor. Kernels take a left factor only in the type of an activation.
+    on_the_left = {node.input[0] for node in nodes if node.op_type in ("Gemm", "MatMul")}
+    overrides = {
+        name: [{"quant_type": activation_type if name in on_the_left else _TYPES[keys.weight_type]}]
+        for name in weights_without_channels(model.graph, nodes)
+    }
     result = of_onnxruntime.quantize_to_qdq(
         model,
         extremes,
-        activation_qType=_TYPES[keys.activation_type or "uint8"],
+        activation_qType=activation_type,
         # QGemm can give floats, and logits rounded to 8 bits tie. A MatMul with a float output,
         # though, is fused with its bias into a float Gemm.
-        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
+        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"], "TensorQuantOverrides": overrides},
         **_shared_arguments(nodes, keys),
     )
     _keep_the_rest_in_float(result.graph, chosen)
     return of_onnxruntime.sort_nodes(result)
 
 
-def dynamic(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) -> ModelProto:
+def _dynamic(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) -> ModelProto:
+    if keys.per_channel:  # the quantizer would take a vector's values for channels
+        vectors = {
+            it.name for scope in all_graphs(model.graph) for it in scope.initializer if len(it.dims) == 1
+        }
+        nodes = [node for node in nodes if node.op_type != "MatMul" or node.input[1] not in vectors]
+    if not nodes:  # to the quantizer, none means all
+        return model
     arguments = _shared_arguments(nodes, keys)
     arguments["nodes_to_quantize"] = _names_as_matmuls(nodes)
     arguments["op_types_to_quantize"].append("MatMul")
@@ -67,10 +124,24 @@ def dynamic(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) -> Mo
         },
         **arguments,
     )
+    _repeat_channels_for_each_matrix(result.graph)
     return of_onnxruntime.sort_nodes(result)
 
 
-def weights_only(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) -> ModelProto:
+def _repeat_channels_for_each_matrix(graph: GraphProto) -> None:
+    """For weights [..., K, N], the kernels take scales and zero points as [..., 1, N] and not as [N]."""
+    for node, _, stored in nodes_in_scope(graph):
+        weights = stored.get(node.input[1]) if node.op_type == "MatMulInteger" else None
+        if weights is None or len(weights.dims) <= 2:
+            continue
+        for name in (node.input[3], f"{weights.name.removesuffix('_quantized')}_scale"):
+            if len(stored[name].dims) == 1:
+                shape = (*weights.dims[:-2], 1, weights.dims[-1])
+                values = np.broadcast_to(numpy_helper.to_array(stored[name]), shape)
+                stored[name].CopyFrom(numpy_helper.from_array(values, name))
+
+
+def _weights_only(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize) -> ModelProto:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     chosen = set(_names_as_matmuls(nodes))
@@ -148,7 +219,7 @@ def quantize_channels(graph: GraphProto, nodes: Sequence[NodeProto], ranges: Ran
         tensor = stored.get(node.input[1])
         if tensor is None or readers[tensor.name] > 1 or (node.op_type != "Conv" and len(tensor.dims) != 2):
             continue
-        weights, axis = numpy_helper.to_array(tensor), _channel_axis(node)
+        weights, axis = numpy_helper.to_array(tensor), channel_axis(node)
         others = tuple(it for it in range(weights.ndim) if it != axis)
         scales = np.abs(weights).max(axis=others).astype(np.float64) / limit
 
@@ -170,8 +241,3 @@ def quantize_channels(graph: GraphProto, nodes: Sequence[NodeProto], ranges: Ran
         name = f"{tensor.name}_DequantizeLinear"
         node.input[1] = f"{name}_Output"
         graph.node.append(helper.make_node("DequantizeLinear", inputs, [node.input[1]], name, axis=axis))
-
-
-def _channel_axis(node: NodeProto) -> int:
-    transposed = attribute(node, "transB")
-    return 0 if node.op_type == "Conv" or (transposed is not None and transposed.i) else 1

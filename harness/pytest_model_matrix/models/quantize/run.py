@@ -1,6 +1,6 @@
 """From a float model to a quantized one in the cache, once for each content and setting."""
 
-import logging
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,8 +10,8 @@ from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets import dataset_digest
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.machine import library_stamp
-from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
-from pytest_model_matrix.models.proto import ModelProto, all_nodes
+from pytest_model_matrix.models.onnx_files import model_digest, read_weights, runtime_fingerprint, write_model
+from pytest_model_matrix.models.proto import ModelProto, all_nodes, subgraphs
 from pytest_model_matrix.models.quantize import Derivation, DerivedModel, Quantize
 from pytest_model_matrix.models.recipe import Recipe, record_recipe
 from pytest_model_matrix.store.cache import Cache
@@ -48,8 +48,8 @@ def quantized_model(
     )
 
     def build(folder: Path) -> None:
-
-        (folder / _MODEL_FILE).write_bytes(quantize(derivation).SerializeToString())
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            write_model(quantize(derivation, Path(scratch)), folder / _MODEL_FILE)
         (folder / _NOTES_FILE).write_bytes(msgspec.json.encode(derivation.notes))
 
     settings = msgspec.structs.asdict(keys) | {"model": None, "calibration": None}
@@ -57,58 +57,47 @@ def quantized_model(
     return folder / _MODEL_FILE, msgspec.json.decode((folder / _NOTES_FILE).read_bytes(), type=list[str])
 
 
-def quantize(derivation: Derivation) -> ModelProto:
+def quantize(derivation: Derivation, scratch: Path) -> ModelProto:
     # A model that is in the cache needs none of these, nor the onnxruntime that they import.
     from pytest_model_matrix.models.quantize.calibration import calibrate
     from pytest_model_matrix.models.quantize.float_model import (
+        FloatModel,
         is_quantized,
-        load_float_model,
         prepare,
         require_float32_weights,
+        require_unquantized,
     )
     from pytest_model_matrix.models.quantize.selection import allowed_op_types, choose_nodes
 
     keys = derivation.keys
-    model = load_float_model(derivation)
-    op_types = allowed_op_types(model.graph, derivation)
-    model = prepare(model, derivation)
+    source = FloatModel.read(Path(keys.model))
+    require_unquantized(source.proto.graph, derivation)
+    op_types = allowed_op_types(source.proto.graph, derivation)
+    source = prepare(source, derivation, scratch)
+    model = source.proto
     nodes = choose_nodes(model.graph, op_types, derivation)
     if not nodes:
-        raise _nothing_quantized(derivation)
+        raise _nothing_quantized(model, derivation)
     if keys.method == "dynamic":
         require_float32_weights(model.graph, nodes, derivation)
-    ranges = calibrate(model, nodes, derivation) if keys.method == "static" else {}
+    ranges = calibrate(source, nodes, derivation) if keys.method == "static" else {}
 
     derivation.stage(f"quantizing {derivation.model_name}")
+    # Slow to import, so only once the keys are known to fit.
+    from pytest_model_matrix.models.quantize.methods import apply_method
 
-    from pytest_model_matrix.models.quantize import (
-        methods,  # slow to import, so only once the keys are known to fit
-    )
-
-    logging.getLogger().addFilter(_is_worth_logging)
-    try:
-        match keys.method:
-            case "static":
-                model = methods.static(model, nodes, keys, ranges)
-            case "dynamic":
-                model = methods.dynamic(model, nodes, keys)
-            case "weights":
-                model = methods.weights_only(model, nodes, keys)
-    except (ValueError, RuntimeError, TypeError, AssertionError) as error:
-        raise Failure(f"onnxruntime cannot quantize {derivation.model_name}: {error}") from None
+    read_weights(model, source.file)
+    model = apply_method(model, nodes, ranges, derivation)
     if not any(map(is_quantized, all_nodes(model.graph))):
-        raise _nothing_quantized(derivation)
+        raise _nothing_quantized(model, derivation)
     record_recipe(model, msgspec.convert(keys.in_force(), Recipe))
     return model
 
 
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    # The quantizer warns of every weight that it finds already quantized.
-    return "_DequantizeLinear_Output. Skip to quantize" not in record.getMessage()
-
-
-def _nothing_quantized(derivation: Derivation) -> Failure:
+def _nothing_quantized(model: ModelProto, derivation: Derivation) -> Failure:
     keys = derivation.keys
     limits = [key for key in ("ops_to_quantize", "nodes_to_skip") if getattr(keys, key)]
     within = f", within {' and '.join(limits)}" if limits else ""
+    if keys.method == "static" and any(any(subgraphs(node)) for node in model.graph.node):
+        within += "; only 'dynamic' and 'weights' reach into an If, a Loop or a Scan"
     return Failure(f"the method {keys.method!r} found no node of {derivation.model_name} to quantize{within}")

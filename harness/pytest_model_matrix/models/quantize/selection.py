@@ -1,18 +1,19 @@
 """Which nodes get quantized."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 
 from pytest_model_matrix.errors import Failure, suggest
-from pytest_model_matrix.models.proto import GraphProto, NodeProto, all_nodes
+from pytest_model_matrix.models.proto import GraphProto, NodeProto, TensorProto, all_nodes
 from pytest_model_matrix.models.quantize import Derivation
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
 from pytest_model_matrix.models.restriction import select_op_types
 
-_ACTIVATIONS = frozenset({"Clip", "Relu"})
+ACTIVATIONS = frozenset({"Clip", "Relu"})
 _JOINS = frozenset({"Add", "Concat", "Mul"})
 # What can stay in 8 bits from one convolution to the next.
 _BETWEEN_CONVS = (
-    _ACTIVATIONS
+    ACTIVATIONS
     | _JOINS
     | {
         "AveragePool",
@@ -39,7 +40,7 @@ def allowed_op_types(graph: GraphProto, derivation: Derivation) -> frozenset[str
     keys, nodes = derivation.keys, list(all_nodes(graph))
     names = {node.name for node in nodes}
     for name in keys.nodes_to_skip:
-        if name not in names:
+        if not _matching(name, names):
             raise Failure(
                 f"nodes_to_skip: {name!r} matches no node of {derivation.model_name}{suggest(name, names)}"
             )
@@ -59,10 +60,33 @@ def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Deriva
     keys = derivation.keys
     # Calibration cannot see the tensors inside an If or a Loop.
     nodes = graph.node if keys.method == "static" else all_nodes(graph)
-    chosen = [node for node in nodes if node.op_type in op_types and node.name not in keys.nodes_to_skip]
-    if keys.method == "static" and not keys.ops_to_quantize:
-        return _products_and_what_follows(chosen, {it.name for it in graph.initializer})
-    return chosen
+    names = {node.name for node in all_nodes(graph)}
+    skipped = {name for pattern in keys.nodes_to_skip for name in _matching(pattern, names)}
+    chosen = [node for node in nodes if node.op_type in op_types and node.name not in skipped]
+    if keys.method != "static":
+        return chosen
+    stored = {it.name: it for it in graph.initializer}
+    if not keys.ops_to_quantize:
+        chosen = _products_and_what_follows(chosen, set(stored))
+    # The quantizer deletes each Relu and Clip that it is given.
+    return [it for it in chosen if it.op_type not in ACTIVATIONS or _a_range_can_replace(it, stored)]
+
+
+def _matching(pattern: str, names: Collection[str]) -> list[str]:
+    """Exporters put brackets in names, so only `*` and `?` are wild."""
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
+
+
+def _a_range_can_replace(activation: NodeProto, stored: dict[str, TensorProto]) -> bool:
+    """Rounding to 8 bits clamps as well, but to limits that are fixed and have zero between them."""
+    if activation.op_type == "Relu":
+        return True
+    from onnx.numpy_helper import to_array
+
+    limits = zip(activation.input[1:], (-1, 1), strict=False)
+    return all(name in stored and to_array(stored[name]).item() * side >= 0 for name, side in limits if name)
 
 
 def _products_and_what_follows(nodes: Iterable[NodeProto], constants: set[str]) -> list[NodeProto]:
