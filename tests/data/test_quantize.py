@@ -370,9 +370,16 @@ IN_BRANCHES = {
     "gemm": DENSE + branches("r = Gemm<alpha = 2.0>(f, w, row)"),
 }
 ARRAYS = {
-    "k": weights(3, 3, 1, 1), "b": weights(3), "w": weights(192, 8), "row": weights(1, 8),
-    "stack": weights(3, 8, 5), "vector": weights(8), "square": weights(8, 8),
-    "one": np.float32(1), "six": np.float32(6), "minus": np.float32(-1),
+    "k": weights(3, 3, 1, 1),
+    "b": weights(3),
+    "w": weights(192, 8),
+    "row": weights(1, 8),
+    "stack": weights(3, 8, 5),
+    "vector": weights(8),
+    "square": weights(8, 8),
+    "one": np.float32(1),
+    "six": np.float32(6),
+    "minus": np.float32(-1),
 }
 
 

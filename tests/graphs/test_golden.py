@@ -89,7 +89,11 @@ CASES = {
     "every_data_set": fails("graph: $two, data: sets", "test_data_set_1: gap: 1 of 2"),
     "data_set_lacks_an_output": fails("graph: $two, data: short", "2 outputs, but"),
     "folder_without_data_sets": fails("graph: $two, data: external", "nothing was compared"),
-    "absent_provider": fails(
+    "impossible_input": errs(
+        "graph: $double, inputs: {x: {shape: [99999999999999, 3], fill: 1}}, expect: {y: {fill: 2}}",
+        "more than this machine has",
+    ),
+    "absent_provider": errs(
         ONES + ", provider: TensorrtExecutionProvider, expect: {y: {fill: 2}}", "installed"
     ),
     "reloaded_with_external_weights": passes(

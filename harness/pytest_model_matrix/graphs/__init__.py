@@ -8,7 +8,7 @@ AxisLength = Annotated[int, doc("The length of one axis.", ge=0)]
 Seed = Annotated[int, doc("A seed.", ge=0, lt=2**32)]
 ErrorLimit = Annotated[float, doc("A tolerance.", ge=0, le=1e300)]
 
-Model = Annotated[ModelPath | None, doc("A name from `models`, or an ONNX file.")]
+Model = Annotated[ModelPath | None, doc("A name from `models`, an ONNX file or a Paddle model.")]
 GraphText = Annotated[str | None, doc("A graph in ONNX's text syntax, in place of `model`.")]
 Ignore = Annotated[list[str], doc("Outputs to leave out of the comparison.")]
 

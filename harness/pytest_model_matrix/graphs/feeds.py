@@ -62,7 +62,9 @@ def _tensor(
         return _shaped(array, _shape_for(info, array.size) if is_flat else given.shape, what)
     shape = _declared_shape(info, dims) if given.shape is None else given.shape
     if (size := math.prod(shape) * dtype.itemsize) > psutil.virtual_memory().total:
-        raise SetupError(f"{what}: the shape {shape} takes {size / 2**30:,.0f} GiB, more than this machine has")
+        raise SetupError(
+            f"{what}: the shape {shape} takes {size / 2**30:,.0f} GiB, more than this machine has"
+        )
     if given.fill is not None:
         value = typed(given.fill, dtype, what)
         if value.ndim:

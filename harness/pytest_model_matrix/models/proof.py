@@ -169,9 +169,7 @@ def _share_problem(proof: Proof, keys: Int8Keys) -> str | None:
     return f"int8 is only partly int8: {share:.2%} of the products' weights ran in integers; {limit}"
 
 
-def open_and_prove(
-    file: Path, runtime: RuntimeKeys, threads: int, scratch: Path
-) -> tuple[Session, Proof]:
+def open_and_prove(file: Path, runtime: RuntimeKeys, threads: int, scratch: Path) -> tuple[Session, Proof]:
     stored = load_model(file, weights=False)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         graph_file = Path(folder, "optimized.onnx")

@@ -13,6 +13,8 @@ from pytest_model_matrix.models.onnx_files import (
     read_weights,
     write_model,
 )
+from pytest_model_matrix.models.paddle import PLAIN_QDQ, other_form
+from pytest_model_matrix.models.paddle.integer_convolutions import use_conv_integer
 from pytest_model_matrix.models.proto import (
     GraphProto,
     ModelProto,
@@ -84,9 +86,12 @@ def restricted_model(file: Path, ops: Sequence[str], cache: Cache) -> Path:
         return file
 
     def build(folder: Path) -> None:
-        model = inline_functions(load_model(file, weights=False))
+        plain = other_form(file, PLAIN_QDQ)  # of a Paddle model that holds ConvInteger nodes
+        model = inline_functions(load_model(plain or file, weights=False))
         _Restriction(model, file, ops).apply(model.graph)
-        read_weights(model, file)
+        read_weights(model, plain or file)
+        if plain:
+            use_conv_integer(model.graph)
         write_model(model, folder / file.name)
 
     key = [cache.code_digest(), model_digest(file, cache), file.name, list(ops)]

@@ -102,7 +102,8 @@ def _check_without_running(original: ModelFile, steps: list[Step]) -> None:
     before = original
     for name, after in steps:
         problem = None if name in LEVELS else validity_problem(after.file)
-        if problem and not validity_problem(before.file):
+        # Given a file, the checker also objects to external weights that are links.
+        if problem and not (validity_problem(before.file) and validity_problem(load_model(before.file))):
             raise Failure(f"{_short(name)} left an invalid graph: {problem}")
         before = after
 
