@@ -74,10 +74,10 @@ def test_fetch_gets_only_what_would_run(listed):
     assert (run.code, "asset 'remote'" in run.out, "s3cret" in run.out) == (1, True, False)
 
 
-def test_the_cache_key_follows_the_contents_and_not_the_mirror(listed):
+def test_the_cache_key_follows_the_assets_and_their_urls(listed):
     flags = [[], ["--all"], ["--all", "-D", "mirror=https://example.com"]]
     usual, everything, mirrored = (listed.harness("fetch", "--key", *more).out for more in flags)
-    assert usual != everything == mirrored
+    assert len({usual, everything, mirrored}) == 3
 
 
 def test_check_reports_mistakes_or_a_missing_file(project):

@@ -1,6 +1,9 @@
 import json
 import os
+import shutil
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from support.archives import contents, noise, sha256, tar
@@ -8,6 +11,7 @@ from support.server import Reply, wait_until
 from support.store import overwrite
 
 from pytest_model_matrix.cli import main
+from pytest_model_matrix.store.cache import Cache
 
 DAY = 86400
 
@@ -136,3 +140,32 @@ def test_pruning_options_without_prune_are_an_error(harness_cache):
     code, out = harness_cache("list", "--all")
     assert code == 2
     assert "go with `harness cache prune`" in out
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can act as other users")
+def test_in_a_groups_cache_each_user_prunes_only_their_own_entries(store, harness_cache, request):
+    stored(store, "warm")  # Every import is done now: other users may be unable to read this Python.
+    store.cache.close()
+    harness_cache("prune", "--all")
+    shared = Path(tempfile.mkdtemp())  # Nor may they enter pytest's folders.
+    request.addfinalizer(lambda: shutil.rmtree(shared))
+    shared.chmod(0o777)
+
+    def as_user(user, action):
+        if (child := os.fork()) == 0:
+            try:
+                os.setgroups([])
+                os.setgid(65534)
+                os.setuid(user)
+                os.umask(0o002)
+                store.cache = Cache(shared)
+                os._exit(0 if action() else 1)
+            finally:
+                os._exit(2)
+        return os.waitpid(child, 0)[1] == 0
+
+    assert as_user(1001, lambda: stored(store, "theirs"))
+    assert as_user(1002, lambda: stored(store, "mine"))
+    assert as_user(1002, lambda: "theirs: it is another user's" in harness_cache("prune", "--all")[1])
+    assert as_user(1001, lambda: store.cache.lookup("values", "theirs") and stored(store, "mine"))
+    assert as_user(1001, lambda: "removed 2 entries" in harness_cache("prune", "--all")[1])

@@ -187,6 +187,32 @@ def test_a_digest_sees_a_change_in_place_with_size_and_time_kept(store):
         assert store.cache.digest(file.parent) != before[1]
 
 
+def test_files_of_equal_size_and_times_that_trade_places_are_told_apart(store):
+    one, two = store.root / "a/model", store.root / "b/model"
+    for _ in range(1000):  # Until both are written within one tick of the file system's clock.
+        store.write(one, b"1"), store.write(two, b"2")
+        if one.stat().st_ctime_ns == two.stat().st_ctime_ns:
+            break
+    time.sleep(0.05)
+    assert store.cache.digest(one) == sha256(b"1")
+    one.parent.rename(store.root / "old")
+    two.parent.rename(one.parent)
+    assert store.cache.digest(one) == Cache(store.cache.root).digest(one) == sha256(b"2")
+
+
+def test_a_change_after_an_entry_was_handed_out_can_be_found(store):
+    folder = store.cache.computed("values", 1, writes("aaaa"), "labels")
+    assert store.cache.alterations() == []
+    overwrite(folder / "value", b"bb")
+    assert store.cache.alterations() == ["labels: value has changed"]
+
+
+def test_in_a_checkout_only_files_are_read_only_so_that_git_can_clean_it(store):
+    (store.folder / ".git").mkdir()
+    folder = store.cache.computed("values", 1, writes("1"))
+    assert [bool(it.stat().st_mode & 0o200) for it in (folder, folder / "value")] == [True, False]
+
+
 def test_a_folders_digest_covers_names_and_linked_files_but_not_bytecode(store):
     folder = store.write("data/a", b"1").parent
     (folder / "linked").symlink_to(store.write("elsewhere/b", b"2").parent)

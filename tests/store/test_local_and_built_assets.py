@@ -1,3 +1,4 @@
+import itertools
 import os
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 from support.archives import contents, sha256, tar
 from support.store import overwrite
 
-from pytest_model_matrix.store.assets import OUT_PLACEHOLDER as OUT
+from pytest_model_matrix.store.keys import OUT_PLACEHOLDER as OUT
 from pytest_model_matrix.store.keys import Asset
 
 SUM = "a" * 64
@@ -83,20 +84,95 @@ def test_a_command_builds_again_when_anything_it_depends_on_changes(store):
     assert len(set(folders)) == len(store.commands) == len(read) + 4
 
 
-def test_under_python_a_changed_package_or_local_module_builds_again(store):
-    store.write("export.py", b"import sys; open(sys.argv[1] + '/model', 'w').close()")
-    keys = {
-        "command": [sys.executable, "-S", "-m", "export", OUT],
-        "env": {"PYTHONPATH": f".{os.pathsep}../site"},
-    }
-    store.obtain(**keys)
-    store.obtain(**keys)
-    assert len(store.commands) == 1
-    store.write("../site/exporter-1.0.dist-info/RECORD", b"one")
-    store.obtain(**keys)
-    store.write("export.py", (store.root / "export.py").read_bytes() + b"  # edited")
-    store.obtain(**keys)
+EXPORT = b"""
+import glob, os, subprocess, sys
+import net, exporter
+try:
+    import override
+except ImportError:
+    pass
+def read_by_native_code():
+    return os.path.join("weights", "model.onnx")
+subprocess.run([sys.executable, "-m", "step"], check=True)
+open("log.txt", "a").write("built")
+found = [open(name).read() for name in glob.glob("layers/*")], os.getenv("OPSET"), os.getenv("HUB_TOKEN")
+open(sys.argv[1] + "/model", "w").write(repr(found))
+"""
+
+
+def test_a_python_build_counts_until_something_that_it_read_changes(store, monkeypatch):
+    store.write("export.py", EXPORT)
+    read = ["net.py", "step.py", "layers/a", "weights/model.onnx", "../site/exporter.py"]
+    read += ["../site/exporter-1.0.dist-info/RECORD"]
+    for name in read:
+        store.write(name, b"1")
+    keys = {"command": [sys.executable, "export.py", OUT], "env": {"PYTHONPATH": "../site"}}
+    runs = map(str, itertools.count())
+
+    def builds():
+        store.commands.clear()
+        store.obtain(run=next(runs), **keys)
+        return bool(store.commands)
+
+    assert builds()
+    for name in ("unrelated.py", "log.txt", "net.py"):
+        store.write(name, b"1")
+    monkeypatch.setenv("HUB_TOKEN", "renewed")
+    assert not builds()
+    for name in (*read, "layers/added", "override.py"):
+        store.write(name, b"22")
+        assert builds(), name
+    monkeypatch.setenv("OPSET", "21")
+    assert [builds(), builds()] == [True, False]
+
+
+def python(code, *flags):
+    return [
+        sys.executable,
+        *flags,
+        "-c",
+        f"import os, subprocess, sys; {code}; os.mkdir(sys.argv[1] + '/a')",
+        OUT,
+    ]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        shell(f'{sys.executable} -c pass; echo > "$0/a"'),
+        python("subprocess.run(['true'])"),
+        python("os.system('true')"),
+        python("subprocess.run([sys.executable, '-c', ''], env={})"),
+        python("pass", "-I"),
+    ],
+    ids=["shell", "program", "system", "unwatched Python", "isolated"],
+)
+def test_a_build_that_cannot_be_seen_into_outlives_its_run_only_with_inputs(store, command):
+    folders = {store.obtain(command=command, run=run) for run in ("first", "first", "second")}
+    assert (len(store.commands), len(folders)) == (2, 1)
+    assert "until it lists its `inputs`" in store.output.getvalue()
+    for run in ("third", "fourth"):
+        store.obtain(command=command, inputs=[], run=run)
     assert len(store.commands) == 3
+
+
+def test_a_new_build_spares_the_one_in_use_and_removes_the_rest(store):
+    def build(run):
+        return store.obtain(command=shell('echo >> count; cat coun? > "$0/a"'), run=run)
+
+    in_use, second = build("1"), build("2")
+    assert (contents(in_use), contents(second)) == ({"a": b"\n"}, {"a": b"\n\n"})
+    store.cache.close()
+    assert [build("3") / "a"] == list(store.cache.root.glob("built/*/data/a"))
+
+
+def test_a_file_that_is_edited_during_the_build_is_not_taken_for_the_one_it_read(store):
+    store.write("settings.txt", b"old")
+    # Through a descriptor that was opened for reading too, so that the edit passes for someone else's.
+    command = python("import time; time.sleep(0.02); os.write(os.open('settings.txt', os.O_RDWR), b'new')")
+    store.obtain(command=command)
+    store.obtain(command=command)
+    assert len(store.commands) == 2
 
 
 @pytest.mark.parametrize(

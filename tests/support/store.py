@@ -28,7 +28,7 @@ class Store:
         self.commands = []
         self._started = []
 
-    def obtain(self, *, offline=False, uses=(), **keys):
+    def obtain(self, *, offline=False, uses=(), run="first", **keys):
         if isinstance(keys.get("url"), str):
             keys["url"] = [keys["url"]]
         return obtain(
@@ -41,6 +41,7 @@ class Store:
             cancel=self.cancel,
             run_command=self._run_command,
             uses=uses,
+            run=run,
         )
 
     def error(self, **keys):

@@ -25,9 +25,10 @@ from pytest_model_matrix.store.assets import naming_asset
 from pytest_model_matrix.store.cache import Cache, default_root
 from pytest_model_matrix.store.fetcher import Fetcher
 from pytest_model_matrix.store.files import hex_of
+from pytest_model_matrix.store.keys import Download
 from pytest_model_matrix.store.pins import DownloadEntry
 from pytest_model_matrix.store.progress import Progress
-from pytest_model_matrix.store.sources import source_of
+from pytest_model_matrix.store.sources import is_remote, source_of, without_credentials
 
 SOME_FAILED = 1
 
@@ -74,17 +75,21 @@ def fetch_command(arguments: argparse.Namespace) -> int:
 
 
 def _key(matrix: Matrix, wanted: list[str]) -> str:
-    """By content, so that another mirror or another checkout gives the same key."""
+    """The same in any checkout and with any token, but not for a new URL, whose check must be saved."""
     contents = []
     for name in wanted:
         asset = matrix.assets[name]
         command = [
             word.replace(str(matrix.path.parent), "").replace(sys.executable, "") for word in asset.command
         ]
-        contents.append(
-            [name, asset.checksum, {file: it.checksum for file, it in asset.files.items()}, command]
-        )
+        files = {file: _download_key(it) for file, it in asset.files.items()}
+        contents.append([name, _download_key(asset), files, command])
     return hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
+
+
+def _download_key(download: Download) -> object:
+    urls = (url.strip() for url in names.bind(download.url, names.with_variables))
+    return download.checksum, [without_credentials(url) for url in urls if is_remote(url)]
 
 
 def add_pin_arguments(parser: argparse.ArgumentParser) -> None:

@@ -90,6 +90,9 @@ def _prune(root: Path, age: float | None, max_size: float | None, *, dry_run: bo
         too_big = max_size is not None and size > max_size
         if item.finished and item.last_used > cutoff and not too_big:
             continue
+        if upkeep.is_another_users(item.entry):
+            print(f"kept {_title(item)}: it is another user's")
+            continue
         goes = item.entry.name not in in_use if dry_run else upkeep.prune(item.entry)
         print(f"{verb} {_title(item)}" if goes else f"kept {_title(item)}: a run is using it")
         if goes:

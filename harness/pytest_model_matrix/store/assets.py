@@ -2,8 +2,8 @@
 
 import contextlib
 import errno
-import functools
 import os
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -17,13 +17,16 @@ from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.files import (
     LFS_POINTER,
     algorithm_of,
+    archive_format,
     describe_os_error,
     describe_wrong_file,
+    head_of,
     stamp_of,
 )
+from pytest_model_matrix.store.keys import OUT_PLACEHOLDER as OUT_PLACEHOLDER
 from pytest_model_matrix.store.keys import Asset
 from pytest_model_matrix.store.progress import Progress
-from pytest_model_matrix.store.recipes import recipe
+from pytest_model_matrix.store.sightings import is_confirmed
 from pytest_model_matrix.store.sources import (
     Source,
     describe_mismatch,
@@ -33,13 +36,12 @@ from pytest_model_matrix.store.sources import (
 )
 
 if TYPE_CHECKING:
+    from pytest_model_matrix.store.builds import RunCommand
     from pytest_model_matrix.store.fetcher import Fetcher
 
-# Stands for `$out` in a built asset's command and env, since that folder is chosen only under the lock.
-OUT_PLACEHOLDER = "<harness:out>"
 _FILES_AT_ONCE = 4
-
-RunCommand = Callable[[list[str], dict[str, str | None]], None]
+_THIS_PROCESS = os.urandom(8).hex()
+_DATA_SUFFIX = re.compile(r"\.(?!php$|aspx?$|jsp$|cgi$)[a-z]\w*", re.IGNORECASE)
 
 
 def obtain(
@@ -51,24 +53,40 @@ def obtain(
     offline: bool,
     progress: Progress,
     cancel: threading.Event,
-    run_command: RunCommand,
+    run_command: "RunCommand",
     uses: Iterable[Path] = (),
+    run: str = _THIS_PROCESS,
 ) -> Path:
     """Return the asset's file or folder, verified. Raises SetupError.
 
-    `uses` has the paths of the assets and models that a built asset names.
+    `uses` has the paths of the assets and models that a built asset names. `run` is the same for all
+    the processes of one run, which share a build that cannot be kept for the next.
     """
     request = _Request(name, asset, cache, root, offline, progress, cancel)
     with naming_asset(name, cache):
         if asset.unpinned():
             raise SetupError("it has no checksum; `harness pin` writes one")
         if asset.command:
-            return request.built(run_command, list(uses))
+            from pytest_model_matrix.store.builds import Builder
+
+            return Builder(name, asset, cache, root, progress, cancel, run_command, list(uses), run).folder()
         if asset.path:
             return request.local(root / asset.path)
         if asset.files:
             return request.gathered()
         return request.downloaded(source_of(name, asset, None, root))
+
+
+def remarks_on(name: str, asset: Asset, path: Path) -> list[str]:
+    """Point out an archive that stayed packed only because its name does not say what it is."""
+    if asset.unpack is not None or _DATA_SUFFIX.fullmatch(path.suffix) or not path.is_file():
+        return []
+    if packing := archive_format(head_of(path)):
+        way_out = "say `unpack: true`, or `unpack: false` to keep it so"
+        return [
+            f"asset {name!r} is a {packing} archive, left packed as its name has no such suffix; {way_out}"
+        ]
+    return []
 
 
 @contextlib.contextmanager
@@ -102,6 +120,15 @@ class _Request:
         return Fetcher(self.cache, self.offline, self.progress, self.cancel)
 
     def downloaded(self, source: Source) -> Path:
+        path = self._by_checksum(source)
+        self._confirm(source)
+        return path
+
+    def _confirm(self, source: Source) -> None:
+        if not is_confirmed(self.cache, source, self.cancel):
+            self._fetcher.confirm(source)
+
+    def _by_checksum(self, source: Source) -> Path:
         if source.unpack:
             entry = self.cache.fetched_entry("unpacked", source.checksum)
             return self.cache.ensure(
@@ -123,7 +150,7 @@ class _Request:
             if describe_wrong_file(path) == LFS_POINTER:
                 raise SetupError(f"{path}: {LFS_POINTER}")
             return path
-        stamp = stamp_of(path.stat())
+        stamp = stamp_of(path, path.stat())
         checksum = self.cache.checksum(path, algorithm_of(expected or "sha256"), self.cancel)
         if expected and checksum != expected:
             cause = describe_wrong_file(path, archives=False) or ""
@@ -133,7 +160,7 @@ class _Request:
 
         def fill(folder: Path) -> dict[str, str]:
             checksums = self._fetcher.unpack_file(self.name, path, folder)
-            if stamp_of(path.stat()) != stamp:
+            if stamp_of(path, path.stat()) != stamp:
                 raise SetupError(f"{path} changed while it was being unpacked")
             return checksums
 
@@ -143,35 +170,29 @@ class _Request:
         sources = {file: source_of(self.name, self.asset, file, self.root) for file in self.asset.files}
         key = {file: [source.checksum, source.unpack] for file, source in sources.items()}
 
-        def fill(folder: Path) -> dict[str, str]:
+        def for_each_file(action: Callable[[str], None]) -> None:
+            def naming_file(file: str) -> None:
+                try:
+                    action(file)
+                except SetupError as error:
+                    raise SetupError(f"{file}: {error}") from None
+
             with ThreadPoolExecutor(_FILES_AT_ONCE, "harness-fetch") as pool:
-                list(pool.map(functools.partial(self._gather, folder), sources, sources.values()))
+                list(pool.map(naming_file, sources))
+
+        def fill(folder: Path) -> dict[str, str]:
+            for_each_file(lambda file: self._gather(folder, file, sources[file]))
             return {file: it.checksum for file, it in sources.items() if it.checksum and not it.unpack}
 
-        return self.cache.ensure(self.cache.fetched_entry("files", key), fill, self.name, self.cancel)
+        folder = self.cache.ensure(self.cache.fetched_entry("files", key), fill, self.name, self.cancel)
+        for_each_file(lambda file: self._confirm(sources[file]))
+        return folder
 
     def _gather(self, folder: Path, file: str, source: Source) -> None:
-        try:
-            original = self.downloaded(source)
-        except SetupError as error:
-            raise SetupError(f"{file}: {error}") from None
+        original = self._by_checksum(source)
         # A copy, since ONNX refuses external weights that are links of either sort.
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         if source.unpack:
             shutil.copytree(original, folder / file, symlinks=True)
         else:
             shutil.copyfile(original, folder / file)
-
-    def built(self, run_command: RunCommand, uses: list[Path]) -> Path:
-        def fill(folder: Path) -> None:
-            def bound(text: str) -> str:
-                return text.replace(OUT_PLACEHOLDER, str(folder))
-
-            env = {variable: value and bound(value) for variable, value in self.asset.env.items()}
-            with self.progress.activity("building", self.name):
-                run_command([bound(word) for word in self.asset.command], env)
-                if not os.listdir(folder):
-                    raise SetupError("its command succeeded, but wrote nothing into $out")
-
-        key = recipe(self.asset, uses, self.cache, self.root, self.cancel)
-        return self.cache.ensure(self.cache.computed_entry("built", key), fill, self.name, self.cancel)

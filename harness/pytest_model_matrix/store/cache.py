@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
+from pytest_model_matrix.display import some_of
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.store.digests import content_checksum, has_settled, key_digest
 from pytest_model_matrix.store.entry import ID_PATTERN, Build, Entry, FileRecord
@@ -42,6 +43,7 @@ class Cache:
         self.root = root.resolve()
         self.computed_root = computed_root.resolve() if computed_root else self.root
         self._lease = Lease(self.root)
+        self._handed_out: set[Entry] = set()
         self._checksums: dict[tuple[str, str, Stamp], str] = {}  # a test asks about its files several times
 
     def computed(self, section: str, key: object, build: Callable[[Path], object], label: str = "") -> Path:
@@ -68,6 +70,22 @@ class Cache:
         """Keep the entry that holds `path` from being pruned, when another process made it for us."""
         if entry := self._entry_holding(Path(path).resolve()):
             self._lease.add(entry.name)
+            self._handed_out.add(entry)
+
+    def withdraw(self, entry: Entry) -> None:
+        """Remove an entry that this process has just made, and that nobody has been told of."""
+        self._handed_out.discard(entry)
+        with locked(entry.lock_file, NEVER):
+            entry.discard()
+
+    def alterations(self) -> list[str]:
+        """What has changed in the entries since they were handed out, as when a test writes to its asset."""
+        problems = []
+        for entry in sorted(self._handed_out, key=lambda entry: entry.name):
+            if damage := entry.inspect().damage:
+                manifest = entry.read_manifest()
+                problems.append(f"{manifest.label if manifest else entry.name}: {some_of(damage, 3)}")
+        return problems
 
     def close(self) -> None:
         self._lease.close()
@@ -87,6 +105,7 @@ class Cache:
         if not entry.is_intact(cancel):
             return None
         entry.note_use()
+        self._handed_out.add(entry)
         return entry.data
 
     def ensure(self, entry: Entry, build: Build, label: str, cancel: threading.Event = NEVER) -> Path:
@@ -95,15 +114,17 @@ class Cache:
             with locked(entry.lock_file, cancel):
                 if not entry.mend(cancel):
                     entry.create(build, label, cancel)
+            self._handed_out.add(entry)
         return entry.data
 
     def checksum(self, path: Path | str, algorithm: str, cancel: threading.Event = NEVER) -> str:
         try:
             status = os.stat(path)
-            seen = (os.fspath(path), algorithm, stamp_of(status))
+            stamp = stamp_of(path, status)
+            seen = (os.fspath(path), algorithm, stamp)
             if seen in self._checksums:
                 return self._checksums[seen]
-            is_steady = stat.S_ISREG(status.st_mode) and has_settled(status)
+            is_steady = stat.S_ISREG(status.st_mode) and has_settled(stamp)
             real = Path(path).resolve()
             checksum = content_checksum(
                 real, algorithm, vouched=self._records_under(real), memos=self.root / "digests", cancel=cancel

@@ -12,7 +12,9 @@ import msgspec
 
 from pytest_model_matrix.store.entry import FileRecord
 from pytest_model_matrix.store.files import (
+    Stamp,
     algorithm_of,
+    changed_at,
     checksum_of,
     portable_name,
     replace_contents,
@@ -20,7 +22,7 @@ from pytest_model_matrix.store.files import (
 )
 
 # Running tests fills these, which must not make a folder look changed.
-_BY_PRODUCTS = {"__pycache__", ".harness", ".pytest_cache"}
+BY_PRODUCTS = {"__pycache__", ".harness", ".pytest_cache"}
 _SECOND_NS = 1_000_000_000
 
 
@@ -40,12 +42,11 @@ def content_checksum(
     to_remember: dict[str, FileRecord] = {}
     checksums: dict[str, str] = {}
     for name, file in _files_under(path, skip=memos.parent) if path.is_dir() else [("", str(path))]:
-        status = os.stat(file)
-        stamp = stamp_of(status)
+        stamp = stamp_of(file, os.stat(file))
         record = vouched.get(name)
         if record is None or record.stamp != stamp or algorithm_of(record.checksum) != algorithm:
             record = remembered.get(name)
-            settled = has_settled(status)
+            settled = has_settled(stamp)
             if record is None or record.stamp != stamp:
                 record = FileRecord(stamp, checksum_of(file, algorithm, cancel))
             if settled:
@@ -65,10 +66,10 @@ def _read_memo(file: Path) -> dict[str, FileRecord]:
         return {}
 
 
-def has_settled(status: os.stat_result) -> bool:
+def has_settled(stamp: Stamp) -> bool:
     """Whether another write would get a later time. Some file systems count only whole seconds."""
-    tick = _SECOND_NS // 50 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
-    return time.time_ns() - status.st_ctime_ns > tick
+    tick = _SECOND_NS // 50 if changed_at(stamp) % _SECOND_NS else 2 * _SECOND_NS
+    return time.time_ns() - changed_at(stamp) > tick
 
 
 def _files_under(folder: Path, skip: Path) -> Iterator[tuple[str, str]]:
@@ -80,7 +81,7 @@ def _files_under(folder: Path, skip: Path) -> Iterator[tuple[str, str]]:
             name = prefix + portable_name(item.name)
             if item.is_file():
                 yield name, item.path
-            elif item.is_dir() and item.name not in _BY_PRODUCTS:
+            elif item.is_dir() and item.name not in BY_PRODUCTS:
                 real = os.path.realpath(item.path)
                 if real not in above:
                     pending.append((f"{name}/", real, above | {real}))

@@ -60,8 +60,11 @@ class _Mirror:
         return f"{shown_url(self.url)}: {self.problem}{tries}"
 
 
-def download(source: Source, spool: Spool, activity: Activity, cancel: threading.Event) -> None:
-    """Fill `spool` with the file. Every mirror has its turn before any is tried again."""
+def download(source: Source, spool: Spool, activity: Activity, cancel: threading.Event) -> str | None:
+    """Fill `spool` with the file, and say which mirror gave it, unless it was whole already.
+
+    Every mirror has its turn before any is tried again.
+    """
     if spool.size and spool.checksum == source.checksum:
         return None
     mirrors = [_Mirror(url) for url in source.mirrors]
@@ -71,7 +74,8 @@ def download(source: Source, spool: Spool, activity: Activity, cancel: threading
         if cancel.wait(max(0, mirror.not_before - time.monotonic())):
             raise Cancelled
         try:
-            return _fetch(source, mirror.url, spool, activity, cancel)
+            _fetch(source, mirror.url, spool, activity, cancel)
+            return mirror.url
         except TransferError as error:
             if not mirror.worth_retrying(error, spool.size):
                 hopeful.remove(mirror)
@@ -149,7 +153,7 @@ def _unwrap(spool: Spool, cancel: threading.Event) -> None:
 def _mismatch(expected: str, spool: Spool) -> str | None:
     if spool.checksum == expected:
         return None
-    cause = _stand_in(spool) or "the file has changed or was damaged, or the checksum is another file's"
+    cause = _stand_in(spool) or ("the file has changed or was damaged, or the checksum is another file's")
     mismatch = describe_mismatch(expected, spool.checksum)
     return f"{mismatch} ({format_size(spool.size)})\n    {cause}; it was not kept"
 

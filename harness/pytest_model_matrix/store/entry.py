@@ -48,6 +48,13 @@ class Manifest(msgspec.Struct):
     links: dict[str, str] = {}
     folders: set[str] = set()
 
+    def contents(self) -> object:
+        return (
+            {name: (it.checksum, it.executable) for name, it in self.files.items()},
+            self.links,
+            self.folders,
+        )
+
 
 class Findings(msgspec.Struct):
     damage: list[str] = []
@@ -73,11 +80,13 @@ def seal(folder: Path, manifest: Manifest, known: Mapping[str, str], cancel: thr
             mode = stat.S_IMODE(item.stat().st_mode)
             os.utime(item.path, (past, past))
             os.chmod(item.path, mode & ~_ANY_WRITE)
-            stamp = stamp_of(os.stat(item.path))
+            stamp = stamp_of(item.path, os.stat(item.path))
             checksum = known.get(name) or checksum_of(item.path, cancel=cancel)
             manifest.files[name] = FileRecord(stamp, checksum, bool(mode & stat.S_IXUSR))
         else:
             raise SetupError(f"{name} is not a file, a folder or a link, so it cannot be cached")
+    if any((parent / ".git").exists() for parent in folder.parents):
+        return  # `git clean` can remove a read-only file, but nothing from a read-only folder.
     for path in folders:
         os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~_ANY_WRITE)
 
@@ -113,12 +122,13 @@ def compare(
         missing.discard(name)
         if name in manifest.files:
             record = manifest.files[name]
-            status = item.stat(follow_symlinks=False)
-            if not deep and stamp_of(status) == record.stamp:
+            status = os.lstat(item.path)  # On Windows, the listing's own has no inode.
+            stamp = stamp_of(item.path, status)
+            if not deep and stamp == record.stamp:
                 continue
             intact = _holds(item.path, status, record, cancel)
-            if intact and stamp_of(status) != record.stamp:
-                record.stamp = stamp_of(status)
+            if intact and stamp != record.stamp:
+                record.stamp = stamp
                 findings.restamped = True
         elif name in manifest.links:
             intact = item.is_symlink() and portable_name(os.readlink(item.path)) == manifest.links[name]
@@ -202,6 +212,10 @@ class Entry:
         findings = self.inspect(cancel=cancel)
         return not findings.damage and not findings.strays
 
+    def holds_the_same_as(self, other: "Entry") -> bool:
+        mine, theirs = self.read_manifest(), other.read_manifest()
+        return mine is not None and theirs is not None and mine.contents() == theirs.contents()
+
     def note_use(self) -> None:
         with contextlib.suppress(OSError):
             os.utime(self.folder)
@@ -216,9 +230,12 @@ class Entry:
         for stray in reversed(findings.strays):
             parent = stray.parent
             mode = stat.S_IMODE(parent.stat().st_mode)
-            parent.chmod(mode | stat.S_IWUSR)
-            remove(stray)
-            parent.chmod(mode)
+            try:
+                parent.chmod(mode | stat.S_IWUSR)
+                remove(stray)
+                parent.chmod(mode)
+            except PermissionError:  # Another user's entry can be replaced, but not edited.
+                return False
         return True
 
     def create(self, build: Build, label: str, cancel: threading.Event) -> None:

@@ -1,4 +1,4 @@
-"""Filling the cache's `downloads` and `unpacked` sections. Imported only when one of them is cold."""
+"""Filling the cache's `downloads` and `unpacked` sections. Imported only when there is work to do."""
 
 import contextlib
 import dataclasses
@@ -15,6 +15,7 @@ from pytest_model_matrix.store.download import download
 from pytest_model_matrix.store.files import algorithm_of, remove
 from pytest_model_matrix.store.locks import locked
 from pytest_model_matrix.store.progress import Progress
+from pytest_model_matrix.store.sightings import is_confirmed, note_sighting
 from pytest_model_matrix.store.sources import Source, download_entry, is_remote, local_path, shown_url
 from pytest_model_matrix.store.streams import GrowingFile, Spool
 
@@ -68,6 +69,24 @@ class Fetcher:
 
         return self.cache.ensure(entry, fill, source.label, self.cancel) / source.file_name
 
+    def confirm(self, source: Source) -> None:
+        """Download a file that the cache has from elsewhere, to see that these URLs give it too."""
+        assert source.checksum is not None
+        entry = download_entry(self.cache, source)
+        with locked(entry.lock_file, self.cancel):
+            if is_confirmed(self.cache, source, self.cancel):
+                return
+            if self.offline and all(map(is_remote, source.mirrors)):
+                raise SetupError(
+                    f"{shown_url(source.mirrors[0])} has never been seen to have this checksum, "
+                    "and this run is offline; run `harness fetch` while online"
+                )
+            remove(entry.partial_folder)  # It may hold bytes from another URL.
+            try:
+                self._download(source, entry.partial_folder, algorithm_of(source.checksum), None)
+            finally:
+                remove(entry.partial_folder)
+
     def unpack_download(self, source: Source, folder: Path) -> Checksums:
         early = _EarlyUnpacking(folder, self.cancel)
         archive = self.file(source, early)
@@ -102,12 +121,14 @@ class Fetcher:
                 ) as activity,
                 early.following(spool.growing) if early else contextlib.nullcontext(),
             ):
-                download(source, spool, activity, self.cancel)
+                url = download(source, spool, activity, self.cancel)
         except (OSError, SetupError) as error:
             # What has come is kept for the next run, unless the disk is the trouble.
             if isinstance(error, OSError) or not spool.size:
                 remove(folder)
             raise
+        if url:
+            note_sighting(self.cache, dataclasses.replace(source, checksum=spool.checksum), url)
         return spool
 
     def _within_reach(self, source: Source) -> Source:

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,8 +35,9 @@ _ARCHIVE_MAGIC = {
     "tar": rb".{257}ustar",
 }
 
-# Size, modification time and change time. No program can put the last one back after a write.
-Stamp = tuple[int, int, int]
+# Size, modification time, change time and inode. No program can put the change time back after a write,
+# and the inode tells apart two files that were written in the same tick and then trade places.
+Stamp = tuple[int, ...]
 
 
 class Cancelled(SetupError):
@@ -48,8 +50,16 @@ def stop_if_set(cancel: threading.Event) -> None:
         raise Cancelled
 
 
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def stamp_of(path: str | Path, status: os.stat_result) -> Stamp:
+    if sys.platform == "win32":
+        from pytest_model_matrix.store.windows import change_time_ns
+
+        return status.st_size, status.st_mtime_ns, change_time_ns(path), status.st_ino
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def changed_at(stamp: Stamp) -> int:
+    return stamp[2]
 
 
 def read_chunks(path: str | Path, cancel: threading.Event = NEVER) -> Iterator[bytes]:
@@ -109,12 +119,19 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    path.chmod(stat.S_IRWXU)
+    _allow_removal(path)
     for _, item in walk(path):
         # Windows refuses to delete a read-only file; elsewhere only the folder's mode counts.
         if item.is_dir(follow_symlinks=False) or (os.name == "nt" and not item.is_symlink()):
-            os.chmod(item.path, stat.S_IRWXU)
+            _allow_removal(item.path)
     shutil.rmtree(path)
+
+
+def _allow_removal(path: str | Path) -> None:
+    """Only ever adds rights: in a shared cache, others may need a folder that is then left behind."""
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    if mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(path, mode | stat.S_IRWXU)
 
 
 def format_size(size: float) -> str:

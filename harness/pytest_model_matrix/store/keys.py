@@ -6,6 +6,8 @@ from typing import Annotated
 from pytest_model_matrix.keys import Duration, Environment, FilePath, KeyProblem, Keys, doc, role
 
 HEX_DIGITS = {"sha256": 64, "sha512": 128, "md5": 32}
+# Stands for `$out` in a built asset's command and env, since that folder is chosen only under the lock.
+OUT_PLACEHOLDER = "<harness:out>"
 
 _KEYS_OF_SOURCE = {
     "url": {*HEX_DIGITS, "unpack", "headers"},
@@ -71,7 +73,7 @@ class Asset(Download, frozen=True, kw_only=True):
     path: Annotated[FilePath, doc("A local file, archive or folder.")] = ""
     files: Annotated[dict[str, Download], doc("Several downloads in one folder, by file name.")] = {}
     command: Annotated[list[str], doc("Builds the asset by writing into $out.")] = []
-    inputs: Annotated[list[FilePath], doc("Files and folders whose change builds it again.")] = []
+    inputs: Annotated[list[FilePath] | None, doc("Files and folders whose change builds it again.")] = None
     env: Annotated[Environment, doc("Variables for the command; null removes one.")] = {}
     timeout: Annotated[Duration | None, doc("The command's time limit.")] = None
 

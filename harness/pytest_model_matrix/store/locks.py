@@ -21,7 +21,8 @@ def try_lock(path: Path) -> "BaseFileLock | None":
     import filelock
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path, thread_local=False)
+    # Whoever may write in the folder may take its locks, whatever the umask of the one who came first.
+    lock = filelock.FileLock(path, thread_local=False, mode=path.parent.stat().st_mode & 0o666)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:

@@ -16,6 +16,13 @@ from pytest_model_matrix.store.keys import Asset, Download
 Origin = tuple[str, str, int]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+# Of a variable, or of a field in a URL's query. The short ones are those of Azure's signed URLs.
+CREDENTIAL_NAME = re.compile(
+    r"(token|secret|passw(or)?d|signature|credentials?|(api|access|secret)[-_]?key(_?id)?)$|^x-(amz|goog)-"
+    r"|^(auth|sig|expires|policy|key-pair-id|googleaccessid|s[eprtv]|spr|sk(oid|tid|[tesv]))$",
+    re.IGNORECASE,
+)
+_SHORTEST_TOKEN = 8
 _FILE_PREFIX = re.compile(r"file:(//localhost(?=/)|//)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zstd?))$", re.IGNORECASE)
 
@@ -47,6 +54,24 @@ def shown_url(url: str) -> str:
     return (
         f"{parts.scheme}://{'***@' if credentials else ''}{host}{parts.path}{'?***' if parts.query else ''}"
     )
+
+
+def without_tokens(text: str) -> str:
+    """For a cache key, which must be the same in the job that has a token and in one with a placeholder.
+
+    Narrower than what is masked for display: `MODEL_KEY` may well choose the model.
+    """
+    for name, value in sorted(os.environ.items()):
+        if len(value) >= _SHORTEST_TOKEN and value in text and CREDENTIAL_NAME.search(name):
+            text = text.replace(value, "***")
+    return text
+
+
+def without_credentials(url: str) -> str:
+    """The part of a remote URL that says which file is meant, and stays when a token is renewed."""
+    parts = urlsplit(without_tokens(url))
+    query = [it for it in parts.query.split("&") if not CREDENTIAL_NAME.search(it.partition("=")[0])]
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}?{'&'.join(query)}"
 
 
 def local_path(url: str, root: Path) -> Path:

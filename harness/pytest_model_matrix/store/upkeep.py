@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,8 +66,20 @@ def verify(entry: Entry) -> list[str]:
     return findings.damage + [f"{stray.relative_to(entry.data)} was added" for stray in findings.strays]
 
 
+def is_another_users(entry: Entry) -> bool:
+    """Only its owner, or root, can open an entry's read-only folders in order to empty them."""
+    if sys.platform == "win32" or os.geteuid() == 0:
+        return False
+    for part in (entry.folder, entry.partial_folder, entry.drafts):
+        with contextlib.suppress(FileNotFoundError):
+            return part.stat().st_uid != os.geteuid()
+    return False
+
+
 def prune(entry: Entry) -> bool:
-    """Remove an entry unless a run is using or building it. Say whether it went."""
+    """Remove an entry unless it is another user's, or a run is using or building it. Say whether it went."""
+    if is_another_users(entry):
+        return False
     if entry.name in leased_entries(entry.root) or (lock := try_lock(entry.lock_file)) is None:
         return False
     try:
@@ -88,6 +101,6 @@ def prune(entry: Entry) -> bool:
 
 def forget_digests(root: Path, before: float) -> None:
     for memo in (root / "digests").glob("*.memo"):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
             if _MEMO_NAME.fullmatch(memo.name) and memo.stat().st_mtime < before:
                 os.unlink(memo)

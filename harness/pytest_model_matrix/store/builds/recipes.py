@@ -1,45 +1,44 @@
-"""Everything that can change what a built asset's command makes."""
+"""What is known of a build before it runs: its command, and the files that it names or declares."""
 
 import itertools
 import os
 import re
 import shutil
-import site
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.store.cache import Cache
-from pytest_model_matrix.store.files import checksum_of
 from pytest_model_matrix.store.keys import Asset
+from pytest_model_matrix.store.sources import without_tokens
 
 _REDIRECTION = re.compile(r">+\s*\S+")
 _SEPARATORS = re.compile(r"""[\s=,;&|<()'"]+""")
 
 
-def recipe(asset: Asset, uses: Iterable[Path], cache: Cache, root: Path, cancel: threading.Event) -> object:
+def recipe_of(
+    asset: Asset, uses: Iterable[Path], cache: Cache, root: Path, cancel: threading.Event
+) -> object:
     """The cache key of a built asset. `uses` has the assets and models that it names."""
-    executable = _executable(asset, root)
-    read = {executable, *uses, *(root / path for path in asset.inputs), *_named_paths(asset, root)}
-    is_our_python = any(sys.executable in word for word in (str(executable), *asset.command))
+    inputs = (root / path for path in asset.inputs or ())
+    read = {executable_of(asset, root), *uses, *inputs, *_named_paths(asset, root)}
     return {
         "root": root,
-        "command": asset.command,
-        "env": asset.env,
+        "command": [without_tokens(word) for word in asset.command],
+        "env": {name: value and without_tokens(value) for name, value in asset.env.items()},
         "contents": {str(path): cache.digest(path, cancel) for path in read},
-        "packages": _installed_packages(asset, root) if is_our_python else None,
+        "inputs": asset.inputs,
     }
 
 
-def _variable(asset: Asset, name: str) -> str:
+def variable_of(asset: Asset, name: str) -> str:
     return asset.env.get(name, os.environ.get(name)) or ""
 
 
-def _executable(asset: Asset, root: Path) -> Path:
+def executable_of(asset: Asset, root: Path) -> Path:
     program = asset.command[0]
-    folders = [str(root / folder) for folder in (_variable(asset, "PATH") or os.defpath).split(os.pathsep)]
+    folders = [str(root / folder) for folder in (variable_of(asset, "PATH") or os.defpath).split(os.pathsep)]
     found = shutil.which(
         str(root / program) if os.path.dirname(program) else program, path=os.pathsep.join(folders)
     )
@@ -62,14 +61,3 @@ def _named_paths(asset: Asset, root: Path) -> Iterator[Path]:
         path = Path(os.path.normpath(root / word))
         if os.path.isfile(path) or (root in path.parents and os.path.isdir(path)):
             yield path
-
-
-def _installed_packages(asset: Asset, root: Path) -> list[tuple[str, str]]:
-    """Each package's name and version, and its list of file hashes: a rebuilt wheel counts as a change."""
-    extra = filter(None, _variable(asset, "PYTHONPATH").split(os.pathsep))
-    packages = []
-    for folder in (*extra, *site.getsitepackages(), site.getusersitepackages()):
-        for metadata in sorted((root / folder).glob("*-info")):
-            record = metadata / "RECORD"
-            packages.append((metadata.name, checksum_of(record) if record.is_file() else ""))
-    return packages

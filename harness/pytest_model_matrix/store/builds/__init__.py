@@ -1,0 +1,118 @@
+"""Assets that a command makes: when the last build still counts, and building anew when it does not."""
+
+import contextlib
+import itertools
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store import upkeep
+from pytest_model_matrix.store.builds.reads import Journal, Reads
+from pytest_model_matrix.store.builds.recipes import executable_of, recipe_of, variable_of
+from pytest_model_matrix.store.cache import Cache
+from pytest_model_matrix.store.entry import Entry
+from pytest_model_matrix.store.files import replace_contents
+from pytest_model_matrix.store.keys import OUT_PLACEHOLDER, Asset
+from pytest_model_matrix.store.locks import locked
+from pytest_model_matrix.store.progress import Progress
+
+RunCommand = Callable[[list[str], dict[str, str | None]], None]
+
+
+class _LastBuild(msgspec.Struct):
+    """A new build goes beside the last and not over it, since another run may still be using that one."""
+
+    slot: int
+    reads: Reads = msgspec.field(default_factory=Reads)
+    only_for_run: str | None = None
+
+
+@dataclass
+class Builder:
+    name: str
+    asset: Asset
+    cache: Cache
+    root: Path
+    progress: Progress
+    cancel: threading.Event
+    run_command: RunCommand
+    uses: list[Path]
+    run: str
+
+    def __post_init__(self) -> None:
+        recipe = recipe_of(self.asset, self.uses, self.cache, self.root, self.cancel)
+        self._recipe = self.cache.computed_entry("built", recipe)
+        self._memo = self._recipe.root / "digests" / f"{self._recipe.id}.memo"
+
+    def folder(self) -> Path:
+        if found := self._reusable(self._last_build()):
+            return found
+        with locked(self._recipe.lock_file, self.cancel):
+            last = self._last_build()
+            return self._reusable(last) or self._build(last)
+
+    def _slot(self, number: int) -> Entry:
+        return self.cache.computed_entry("built", [self._recipe.id, number])
+
+    def _last_build(self) -> _LastBuild | None:
+        try:
+            return msgspec.json.decode(self._memo.read_bytes(), type=_LastBuild)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return None
+
+    def _reusable(self, last: _LastBuild | None) -> Path | None:
+        if last is None or last.only_for_run not in (None, self.run):
+            return None
+        # All the processes of one run share a build, whatever its tests write meanwhile.
+        if last.only_for_run is None and not last.reads.still_hold(self.asset, self.cancel):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self._memo)
+        return self.cache.find(self._slot(last.slot), self.cancel)
+
+    def _build(self, last: _LastBuild | None) -> Path:
+        others = (number for number in itertools.count() if last is None or number != last.slot)
+        build = _LastBuild(next(number for number in others if upkeep.prune(self._slot(number))))
+        entry = self._slot(build.slot)
+        self.cache.ensure(entry, lambda folder: self._fill(folder, build), self.name, self.cancel)
+        if last is not None:
+            previous = self._slot(last.slot)
+            if previous.holds_the_same_as(entry) and self.cache.find(previous, self.cancel):
+                # Its path stays, and so what was built from it still counts.
+                self.cache.withdraw(entry)
+                build.slot, entry = last.slot, previous
+            else:
+                upkeep.prune(previous)
+        self._memo.parent.mkdir(exist_ok=True)
+        replace_contents(self._memo, msgspec.json.encode(build))
+        return entry.data
+
+    def _fill(self, folder: Path, build: _LastBuild) -> None:
+        def bound(text: str) -> str:
+            return text.replace(OUT_PLACEHOLDER, str(folder))
+
+        with (
+            tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+            self.progress.activity("building", self.name) as activity,
+        ):
+            journal = Journal(Path(scratch, "reads"), self.asset)
+            env = {variable: value and bound(value) for variable, value in self.asset.env.items()}
+            env |= journal.environment(bound(variable_of(self.asset, "PYTHONPATH")))
+            self.run_command([bound(word) for word in self.asset.command], env)
+            if not os.listdir(folder):
+                raise SetupError("its command succeeded, but wrote nothing into $out")
+            program = journal.blind_spot(executable_of(self.asset, self.root))
+            if program and self.asset.inputs is None:
+                build.only_for_run = self.run
+                activity.note(
+                    f"what {program} reads cannot be seen, "
+                    "so it is built in every run until it lists its `inputs`"
+                )
+            else:
+                build.reads = journal.reads([folder, *self.uses], self.cancel)
