@@ -357,6 +357,8 @@ AWKWARD = {
     "bias b, tensor b1": "b0 = Conv(x, k, b)\nb1 = Conv(b0, k, b)\nb2 = Conv(b1, k, b)\ny = Sub(b1, b2)",
     "quantizer's names": "x_scale = Conv(x, k)\nk_quantized = Conv(x_scale, k)\ny = Neg(k_quantized)",
     "bias as a row": DENSE + "y = Gemm(f, w, row)",
+    "a computed bias": DENSE + "p = MatMul(f, w)\ny = Gemm<beta = 3.0>(f, w, p)",
+    "overshoot": 'c = Conv(x, k)\nq = Relu(c)\nr = Resize<mode = "cubic">(q, , twice)\ny = Conv(r, k)',
     "bias as a scalar": DENSE + "y = Gemm<beta = 2.0>(f, w, one)",
     "weights both ways": DENSE + "p = Gemm(f, w)\ny = Gemm<transB = 1>(p, w)",
     "a stack of matrices": "y = MatMul(x, stack)",
@@ -380,6 +382,7 @@ ARRAYS = {
     "one": np.float32(1),
     "six": np.float32(6),
     "minus": np.float32(-1),
+    "twice": np.float32([1, 1, 2, 2]),
 }
 
 

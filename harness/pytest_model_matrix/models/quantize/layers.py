@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 from onnx import numpy_helper
+from onnx.helper import make_node, tensor_dtype_to_np_dtype
 
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.models.constants import prune
@@ -54,16 +55,30 @@ def normalize_gemms(graph: GraphProto, *, as_matmuls: bool) -> None:
             _replace_input(node, 1, (values * factor).astype(values.dtype), scope, taken)
             if alpha is not None:
                 alpha.f = 1
-        if node.input[2:] and node.input[2] in stored:
-            bias = numpy_helper.to_array(stored[node.input[2]])
-            factor = 1 if beta is None else beta.f
-            is_one_row = bias.ndim < 2 or len(bias) == 1
-            row = np.broadcast_to(bias.reshape(-1), columns) if is_one_row else bias
-            if factor != 1 or row.shape != bias.shape:
-                _replace_input(node, 2, (row * factor).astype(bias.dtype), scope, taken)
-                if beta is not None:
-                    beta.f = 1
+        if not any(node.input[2:]):
+            del node.input[2:]  # an empty name
+            continue
+        factor = 1 if beta is None else beta.f
+        bias = numpy_helper.to_array(stored[node.input[2]]) if node.input[2] in stored else None
+        if bias is None or (bias.ndim == 2 and len(bias) > 1):
+            _split_off_bias(node, np.array(factor, tensor_dtype_to_np_dtype(weights.data_type)), scope, taken)
+        elif factor != 1 or bias.shape != (columns,):
+            row = np.broadcast_to(bias.reshape(-1), columns)
+            _replace_input(node, 2, (row * factor).astype(bias.dtype), scope, taken)
+        if beta is not None:
+            beta.f = 1
     _prune_all(graph)
+
+
+def _split_off_bias(gemm: NodeProto, factor: Array, scope: GraphProto, taken: set[str]) -> None:
+    """Add it in a node of its own, as no integer kernel takes one that is computed or has several rows."""
+    result = gemm.output[0]
+    product, beta, bias = (unused_name(f"{result}_{it}", taken) for it in ("product", "beta", "bias"))
+    scope.initializer.append(numpy_helper.from_array(factor, beta))
+    after = list(scope.node).index(gemm) + 1
+    scope.node.insert(after, make_node("Add", [product, bias], [result], product))
+    scope.node.insert(after, make_node("Mul", [gemm.input.pop(), beta], [bias], bias))
+    gemm.output[0] = product
 
 
 def localize_conv_weights(graph: GraphProto) -> None:
@@ -93,10 +108,11 @@ def channel_axis(product: NodeProto) -> int:
 
 def weights_without_channels(graph: GraphProto, nodes: Iterable[NodeProto]) -> set[str]:
     """Kernels take a scale for each channel only for a matrix on the right, and along one axis."""
-    ranks = {it.name: len(it.dims) for it in graph.initializer}
+    ranks = {it.name: len(it.dims) for it in graph.initializer if it.data_type == TensorProto.FLOAT}
     axes: dict[str, set[int | None]] = defaultdict(set)
-    for node in (node for node in nodes if node.op_type in ("Gemm", "MatMul")):
-        left, right = node.input[:2]
-        axes[left].add(None)
-        axes[right].add(channel_axis(node) if ranks.get(right) == 2 else None)
+    for node in nodes:
+        if node.op_type in ("Gather", "Gemm", "MatMul"):  # a Gather may read tied embeddings
+            axes[node.input[0]].add(None)
+        if node.op_type in ("Gemm", "MatMul"):
+            axes[node.input[1]].add(channel_axis(node) if ranks.get(node.input[1]) == 2 else None)
     return {name for name, found in axes.items() if name in ranks and (None in found or len(found) > 1)}

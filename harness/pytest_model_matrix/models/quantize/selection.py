@@ -68,8 +68,7 @@ def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Deriva
     stored = {it.name: it for it in graph.initializer}
     if not keys.ops_to_quantize:
         chosen = _products_and_what_follows(chosen, set(stored))
-    # The quantizer deletes each Relu and Clip that it is given.
-    return [it for it in chosen if it.op_type not in ACTIVATIONS or _a_range_can_replace(it, stored)]
+    return [node for node in chosen if _only_gains_rounding(node, stored)]
 
 
 def _matching(pattern: str, names: Collection[str]) -> list[str]:
@@ -79,13 +78,15 @@ def _matching(pattern: str, names: Collection[str]) -> list[str]:
     return [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
 
 
-def _a_range_can_replace(activation: NodeProto, stored: dict[str, TensorProto]) -> bool:
-    """Rounding to 8 bits clamps as well, but to limits that are fixed and have zero between them."""
-    if activation.op_type == "Relu":
+def _only_gains_rounding(node: NodeProto, stored: dict[str, TensorProto]) -> bool:
+    if node.op_type == "Resize":  # is given the range of its input, which these can leave
+        return not any(it.s in (b"cubic", b"tf_crop_and_resize") for it in node.attribute)
+    if node.op_type != "Clip":
         return True
+    # It is deleted, as rounding clamps too: but to limits that are fixed and have zero between them.
     from onnx.numpy_helper import to_array
 
-    limits = zip(activation.input[1:], (-1, 1), strict=False)
+    limits = zip(node.input[1:], (-1, 1), strict=False)
     return all(name in stored and to_array(stored[name]).item() * side >= 0 for name, side in limits if name)
 
 
