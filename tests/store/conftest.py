@@ -4,6 +4,8 @@ import pytest
 from support.server import Server
 from support.store import Store
 
+from pytest_model_matrix.cli import main
+
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
@@ -29,3 +31,14 @@ def server():
 def other_server():
     with Server() as server:
         yield server
+
+
+@pytest.fixture
+def pin(store, capsys, monkeypatch):
+    monkeypatch.chdir(store.root)
+
+    def run(*words):
+        code = main(["pin", "--cache", str(store.cache.root), *words])
+        return code, "".join(capsys.readouterr())
+
+    return run

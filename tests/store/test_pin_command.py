@@ -6,8 +6,6 @@ import pytest
 from support.archives import sha256
 from support.server import Reply
 
-from pytest_model_matrix.cli import main
-
 SUM = sha256(b"model")
 
 # Each is a matrix after pinning. What is between « and » is what pinning adds; between ⟦ and ⟧, removes.
@@ -35,17 +33,6 @@ LAYOUTS = {
     "a kind of the user's": "assets:\n  a: {url: URL«, sha256: SUM»}\ntests:\n  t: {kind: mine, of: $a}\n",
     "already pinned": "assets:\n  a: {url: URL, md5: MD5}\n",
 }
-
-
-@pytest.fixture
-def pin(store, capsys, monkeypatch):
-    monkeypatch.chdir(store.root)
-
-    def run(*words):
-        code = main(["pin", "--cache", str(store.cache.root), *words])
-        return code, "".join(capsys.readouterr())
-
-    return run
 
 
 def before_and_after(layout, url):

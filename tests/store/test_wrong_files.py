@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from support.archives import tar, zipped
 
@@ -40,3 +42,12 @@ def test_ordinary_files_are_not_taken_for_wrong_ones(store):
 def test_a_local_asset_that_is_a_pointer_says_so(store, name, checksum):
     store.write(name, POINTER)
     assert "git lfs pull" in store.error(path=name, **checksum)
+
+
+def test_an_archive_whose_url_has_no_suffix_is_pointed_out(store, server, pin):
+    urls = {name: server.serve(f"/{name}", zipped(("a", b"1"))) for name in ("download", "data.npz")}
+    assets = {"bare": {"url": urls["download"]}, "arrays": {"url": urls["data.npz"]}}
+    assets["meant"] = {"url": urls["download"], "unpack": False}
+    store.write("matrix.yaml", json.dumps({"assets": assets}).encode())
+    code, out = pin()
+    assert (code, out.count("is a zip archive"), "asset 'bare' is a zip" in out) == (0, 1, True)

@@ -96,6 +96,13 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self._send(self.server.owner._reply_to(request))
 
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def _send(self, reply):
         status, headers, body = reply.status, dict(reply.headers), memoryview(reply.body)
         if status == 200 and reply.ranges and "Range" in self.headers:
@@ -109,6 +116,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
+        if self.command == "HEAD":
+            return
         if reply.stall_after is not None:
             self.wfile.write(body[: reply.stall_after])
             self.server.owner._released.wait()

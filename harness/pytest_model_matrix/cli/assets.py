@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import hashlib
 import json
 import sys
@@ -21,7 +22,8 @@ from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.matrix.loader import check_defines, load_matrix
 from pytest_model_matrix.options import parse_defines, read_options
 from pytest_model_matrix.run.runner import Runner
-from pytest_model_matrix.store.assets import naming_asset
+from pytest_model_matrix.store.addresses import scheme_of
+from pytest_model_matrix.store.assets import naming_asset, remarks_on
 from pytest_model_matrix.store.cache import Cache, default_root
 from pytest_model_matrix.store.fetcher import Fetcher
 from pytest_model_matrix.store.files import hex_of
@@ -128,6 +130,8 @@ def _load(path: Path, defines: dict[str, str]) -> Matrix:
 
 
 def _pin(matrix: Matrix, name: str, file: str | None, fetcher: Fetcher) -> str:
+    from pytest_model_matrix.store.clouds import at_its_commit
+
     home = matrix.asset_places[name].file
     keys = ["assets", name] if file is None else ["assets", name, "files", file]
     asset = names.bind(matrix.assets[name], _environment_only)
@@ -135,13 +139,26 @@ def _pin(matrix: Matrix, name: str, file: str | None, fetcher: Fetcher) -> str:
     algorithm = "sha256"
     with contextlib.suppress(SetupError):  # Reported below, with the checksum to copy.
         algorithm = DownloadEntry(home, keys).algorithm
-    digits = hex_of(fetcher.pin(source, algorithm))
+    fixed = {url: at_its_commit(url) for url in source.mirrors if scheme_of(url) == "hf"}
+    source = dataclasses.replace(source, mirrors=[fixed.get(url) or url for url in source.mirrors])
+    checksum, path = fetcher.pin(source, algorithm)
+    digits = hex_of(checksum)
     try:
         # Read again: the file may have been edited during a long download.
         DownloadEntry(home, keys).write(digits)
     except (SetupError, OSError) as error:
         raise SetupError(f"{error}; write it in yourself: {algorithm}: {digits}") from None
-    return f"pinned {source.label}: {algorithm}: {digits}"
+    remarks = remarks_on(name, asset, path) if file is None else []
+    remarks += [_fix_commit(DownloadEntry(home, keys), old, new) for old, new in fixed.items() if old != new]
+    return "\n  ".join([f"pinned {source.label}: {algorithm}: {digits}", *remarks])
+
+
+def _fix_commit(entry: DownloadEntry, url: str, fixed: str | None) -> str:
+    if fixed is None:
+        return f"the hub did not tell the commit of {url}; write @COMMIT after the repository yourself"
+    if entry.replace_url(url, fixed):
+        return f"its url is now {fixed}"
+    return f"its url is not written out there, so fix its commit yourself: {fixed}"
 
 
 def _environment_only(name: str) -> str:

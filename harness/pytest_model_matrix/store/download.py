@@ -16,7 +16,14 @@ from pytest_model_matrix.store.files import (
     remove,
 )
 from pytest_model_matrix.store.progress import Activity
-from pytest_model_matrix.store.sources import Source, describe_mismatch, is_remote, local_path, shown_url
+from pytest_model_matrix.store.sources import (
+    Source,
+    describe_mismatch,
+    is_remote,
+    is_web,
+    local_path,
+    shown_url,
+)
 from pytest_model_matrix.store.streams import (
     DOWNLOAD_TRIES,
     Spool,
@@ -108,6 +115,10 @@ def _fetch(source: Source, url: str, spool: Spool, activity: Activity, cancel: t
 def _read(source: Source, url: str, offset: int) -> Transfer:
     if not is_remote(url):
         return read_local(local_path(url, source.root))
+    if not is_web(url):
+        from pytest_model_matrix.store.clouds import read_cloud
+
+        return read_cloud(url, offset)
     from pytest_model_matrix.store.web import read_remote
 
     return read_remote(url, offset, source.headers, source.origin)

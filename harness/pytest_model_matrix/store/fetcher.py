@@ -97,8 +97,8 @@ class Fetcher:
         with self.progress.activity("unpacking", label) as activity:
             return unpack(GrowingFile(archive, complete=True), folder, activity.update, self.cancel)
 
-    def pin(self, source: Source, algorithm: str) -> str:
-        """Download a file whose checksum is not known yet, keep it for the first run, and return that."""
+    def pin(self, source: Source, algorithm: str) -> tuple[str, Path]:
+        """Download a file whose checksum is not known yet, and keep it for the first run. Return both."""
         scratch = download_entry(self.cache, source)
         with locked(scratch.lock_file, self.cancel):
             try:
@@ -107,7 +107,7 @@ class Fetcher:
                 self.cache.ensure(entry, functools.partial(_adopt, spool, source), source.label, self.cancel)
             finally:
                 remove(scratch.partial_folder)
-        return spool.checksum
+        return spool.checksum, entry.data / source.file_name
 
     def _download(self, source: Source, folder: Path, algorithm: str, early: _EarlyUnpacking | None) -> Spool:
         source = self._within_reach(source)

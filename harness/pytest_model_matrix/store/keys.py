@@ -4,6 +4,7 @@ import re
 from typing import Annotated
 
 from pytest_model_matrix.keys import Duration, Environment, FilePath, KeyProblem, Keys, doc, role
+from pytest_model_matrix.store.addresses import CLOUD_SCHEMES, check_cloud_url, scheme_of
 
 HEX_DIGITS = {"sha256": 64, "sha512": 128, "md5": 32}
 # Stands for `$out` in a built asset's command and env, since that folder is chosen only under the lock.
@@ -15,7 +16,6 @@ _KEYS_OF_SOURCE = {
     "files": {"headers"},
     "command": {"inputs", "env", "timeout"},
 }
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LATE_NAME = "${"
 
@@ -102,10 +102,15 @@ class Asset(Download, frozen=True, kw_only=True):
 def _check_url(url: str) -> None:
     if not url.strip():
         raise KeyProblem("url", "a URL is empty")
-    scheme = _SCHEME.match(url)
-    if scheme and scheme[1].lower() not in ("http", "https", "file"):
-        way_out = "use http, https or file, or an asset with a `command` that fetches it"
-        raise KeyProblem("url", f"cannot fetch {scheme[1]}:// URLs; {way_out}")
+    scheme = scheme_of(url.strip())
+    if scheme not in ("", "http", "https", "file", *CLOUD_SCHEMES):
+        way_out = "use http, https, file, hf, s3 or gs, or an asset with a `command` that fetches it"
+        raise KeyProblem("url", f"cannot fetch {scheme}:// URLs; {way_out}")
+    try:
+        if _LATE_NAME not in url:
+            check_cloud_url(url.strip())
+    except ValueError as error:
+        raise KeyProblem("url", str(error)) from None
 
 
 def _check_file_names(names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Writing a checksum into a matrix file, and changing no other byte."""
+"""Writing a checksum or a commit into a matrix file, and changing no other byte."""
 
 import codecs
 import itertools
@@ -50,6 +50,19 @@ class DownloadEntry:
 
     def write(self, digits: str) -> None:
         start, end, text = self._filling(digits) if self.algorithm in self._pairs else self._addition(digits)
+        self._replace(start, end, text)
+
+    def replace_url(self, old: str, new: str) -> bool:
+        """Say whether it could: the URL must be written out here, and not come from an option."""
+        _, urls = self._pairs.get("url", (None, None))
+        for node in urls.value if isinstance(urls, SequenceNode) else filter(None, [urls]):
+            start, end = self._span(node)
+            if str(node.value).strip() == old and (at := self._text.find(old, start, end)) >= 0:
+                self._replace(at, at + len(old), new)
+                return True
+        return False
+
+    def _replace(self, start: int, end: int, text: str) -> None:
         edited = self._bom + self._text[:start] + text + self._text[end:]
         replace_contents(self._file, edited.encode(self._encoding))
 

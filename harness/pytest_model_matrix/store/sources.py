@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.addresses import CLOUD_SCHEMES, scheme_of
 from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.entry import Entry
 from pytest_model_matrix.store.files import algorithm_of, hex_of
@@ -27,8 +28,12 @@ _FILE_PREFIX = re.compile(r"file:(//localhost(?=/)|//)?(/(?=[A-Za-z]:))?", re.IG
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zstd?))$", re.IGNORECASE)
 
 
+def is_web(url: str) -> bool:
+    return scheme_of(url) in _DEFAULT_PORTS
+
+
 def is_remote(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://"))
+    return is_web(url) or scheme_of(url) in CLOUD_SCHEMES
 
 
 def origin_of(url: str) -> Origin | None:
@@ -40,14 +45,14 @@ def origin_of(url: str) -> Origin | None:
 
 
 def check_url(url: str) -> None:
-    if is_remote(url) and origin_of(url) is None:
+    if is_web(url) and origin_of(url) is None:
         # Not shown: the usual cause is a password with a character that ends the host's part early.
         raise SetupError("a URL's host or port is not valid; in a password, write / ? # as %2F %3F %23")
 
 
 def shown_url(url: str) -> str:
     """The URL without its user, password and query."""
-    if not is_remote(url):
+    if not is_web(url):
         return re.sub(r"\?.*", "?***", re.sub(r"^[^/@]*:[^/@]*@", "***@", url), flags=re.DOTALL)
     parts = urlsplit(url)
     _, credentials, host = parts.netloc.rpartition("@")
@@ -69,6 +74,8 @@ def without_tokens(text: str) -> str:
 
 def without_credentials(url: str) -> str:
     """The part of a remote URL that says which file is meant, and stays when a token is renewed."""
+    if not is_web(url):
+        return url
     parts = urlsplit(without_tokens(url))
     query = [it for it in parts.query.split("&") if not CREDENTIAL_NAME.search(it.partition("=")[0])]
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}?{'&'.join(query)}"
@@ -87,7 +94,10 @@ def local_path(url: str, root: Path) -> Path:
 
 
 def file_name_of(url: str, root: Path) -> str:
-    name = unquote(urlsplit(url).path) if is_remote(url) else local_path(url, root).name.partition("?")[0]
+    if is_remote(url):
+        name = unquote(urlsplit(url).path) if is_web(url) else url
+    else:
+        name = local_path(url, root).name.partition("?")[0]
     name = re.sub(r'[\\:*?"<>|\x00-\x1f]', "_", name.rpartition("/")[2])
     return name[-100:] if name.strip(".") else "download"
 

@@ -171,12 +171,19 @@ class TransferError(Exception):
     """The message is free of secrets."""
 
     def __init__(
-        self, message: str, *, transient: bool = False, timed_out: bool = False, retry_after: float = 0
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        timed_out: bool = False,
+        retry_after: float = 0,
+        status: int = 0,
     ) -> None:
         super().__init__(message)
         self.transient = transient or timed_out
         self.timed_out = timed_out
         self.retry_after = retry_after
+        self.status = status
 
 
 def read_local(path: Path) -> Transfer:

@@ -14,7 +14,9 @@ from pytest_model_matrix.store.files import CHUNK_BYTES
 from pytest_model_matrix.store.sources import Origin, origin_of
 from pytest_model_matrix.store.streams import CONNECT_TIMEOUT, STALL_TIMEOUT, Start, Transfer, TransferError
 
-_TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+_HEADERS = {"Accept-Encoding": "identity", "User-Agent": "pytest-model-matrix"}
+_FAULTS = OSError, ValueError, urllib3.exceptions.HTTPError, http.client.HTTPException
 _LONGEST_RETRY_AFTER = 300
 _RATE_LIMIT_PAUSE = 5.0
 _LEAST_UNIX_TIME = 1e9  # Some servers give the moment, and not the wait.
@@ -49,19 +51,29 @@ class _OriginSession(requests.Session):
 def read_remote(url: str, offset: int, private: Mapping[str, str], origin: Origin | None) -> Transfer:
     """Ask for the file from `offset` on. The server may send all of it instead."""
     timeouts = CONNECT_TIMEOUT.read(), STALL_TIMEOUT.read()
-    headers = {"Accept-Encoding": "identity", "User-Agent": "pytest-model-matrix"}
     try:
         with _OriginSession(private, origin) as session:
             wanted = {"Range": f"bytes={offset}-"} if offset else {}
-            response = session.get(url, headers=headers | wanted, stream=True, timeout=timeouts)
+            response = session.get(url, headers=_HEADERS | wanted, stream=True, timeout=timeouts)
             if offset and response.status_code in (206, 416) and not _resumes_at(response, offset):
                 response.close()
-                response = session.get(url, headers=headers, stream=True, timeout=timeouts)
+                response = session.get(url, headers=_HEADERS, stream=True, timeout=timeouts)
             with response:
                 yield _start(response, offset)
                 yield from _body(response, stall_seconds=timeouts[1])
-    except (OSError, ValueError, urllib3.exceptions.HTTPError, http.client.HTTPException) as error:
-        raise _explain(error, *timeouts) from None
+    except _FAULTS as error:
+        raise explain(error, *timeouts) from None
+
+
+def read_header(url: str, name: str, private: Mapping[str, str]) -> str:
+    """The first value that a HEAD request meets on its way through the redirects, or nothing."""
+    timeouts = CONNECT_TIMEOUT.read(), STALL_TIMEOUT.read()
+    try:
+        with _OriginSession(private, origin_of(url)) as session:
+            response = session.head(url, headers=_HEADERS, allow_redirects=True, timeout=timeouts)
+    except _FAULTS as error:
+        raise explain(error, *timeouts) from None
+    return next((it.headers[name] for it in (*response.history, response) if name in it.headers), "")
 
 
 def _resumes_at(response: requests.Response, offset: int) -> bool:
@@ -102,8 +114,8 @@ def _refusal(response: requests.Response) -> TransferError:
     message = f"HTTP {status} {http.client.responses.get(status, '')}".rstrip()
     if response.history and (origin := origin_of(response.url)):
         message += f", after a redirect to {origin[1]}:{origin[2]}"
-    if status not in _TRANSIENT_STATUSES:
-        return TransferError(message)
+    if status not in TRANSIENT_STATUSES:
+        return TransferError(message, status=status)
     wait = _wait_asked_for(response)
     if wait > _LONGEST_RETRY_AFTER:
         return TransferError(f"{message}, and the server asks for a wait of {wait:.0f} s")
@@ -126,7 +138,7 @@ def _wait_asked_for(response: requests.Response) -> float:
     return wait - time.time() if wait > _LEAST_UNIX_TIME else wait
 
 
-def _explain(error: BaseException, connect_seconds: float, stall_seconds: float) -> TransferError:
+def explain(error: BaseException, connect_seconds: float, stall_seconds: float) -> TransferError:
     causes = list(_causes(error))
     by_proxy = " (at the proxy)" if isinstance(error, requests.exceptions.ProxyError) else ""
     if isinstance(error, requests.ConnectTimeout):
@@ -146,7 +158,7 @@ def _explain(error: BaseException, connect_seconds: float, stall_seconds: float)
         if isinstance(cause, OSError) and isinstance(cause.errno, int) and cause.strerror:
             return TransferError(f"{cause.strerror}{by_proxy}", transient=True)
         if refused := re.match(r"Tunnel connection failed: (\d+)", str(cause)):
-            transient = int(refused[1]) in _TRANSIENT_STATUSES
+            transient = int(refused[1]) in TRANSIENT_STATUSES
             return TransferError(f"the proxy answered HTTP {refused[1]}", transient=transient)
     if type(error) is OSError and "certificate bundle" in str(error):
         return TransferError("REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE names a file that is not there")

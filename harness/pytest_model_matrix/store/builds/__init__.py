@@ -55,7 +55,13 @@ class Builder:
             return found
         with locked(self._recipe.lock_file, self.cancel):
             last = self._last_build()
-            return self._reusable(last) or self._build(last)
+            try:
+                return self._reusable(last) or self._build(last)
+            except SetupError as error:
+                if last is None or last.only_for_run is None or self.cancel.is_set():
+                    raise
+                way_out = "if its command only downloads, `inputs: []` keeps the result"
+                raise SetupError(f"{error}\n\nIt is built in every run, offline too; {way_out}") from None
 
     def _slot(self, number: int) -> Entry:
         return self.cache.computed_entry("built", [self._recipe.id, number])
