@@ -101,10 +101,10 @@ class Journal:
 
 
 def _is_python(executable: Path) -> bool:
-    """The interpreter, or a script that it runs, as a package's commands are."""
+    """The interpreter, or a script that it runs, as a package's commands are. Not a shell's wrapper."""
     first_line = head_of(executable).partition(b"\n")[0]
-    words = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else []
-    return any(sitecustomize.PYTHON_NAME.fullmatch(os.path.basename(it)) for it in (executable.name, *words))
+    words = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else [executable.name]
+    return any(sitecustomize.PYTHON_NAME.fullmatch(os.path.basename(it)) for it in words)
 
 
 def _status_of_file(path: str) -> os.stat_result | None:
