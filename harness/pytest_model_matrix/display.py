@@ -20,7 +20,7 @@ _SECRET_WORD = re.compile(
 )
 _SWITCHES = ("true", "false", "none", "null")
 SHORTEST_SECRET = 4  # a shorter value is hidden only after its name
-SHORTEST_WITHIN_WORDS = 8  # a shorter one is hidden only where it stands alone
+SHORTEST_WITHIN_WORDS = 8  # a shorter word or number is hidden only where it stands alone
 LONGEST_SECRET = 1 << 13
 _LOG_CHUNK = 1 << 20
 
@@ -105,8 +105,9 @@ def _pattern_for(secrets: frozenset[tuple[str, str]]) -> re.Pattern[str]:
     choices = []
     for before, text in sorted(secrets, key=lambda it: -len(it[1])):
         choice = re.escape(text)
-        if len(text) < SHORTEST_WITHIN_WORDS:
-            start = f"(?<={re.escape(before)})" if before else "(?<![A-Za-z0-9])"
+        if before or (len(text) < SHORTEST_WITHIN_WORDS and re.fullmatch(r"[a-z]+|[\d.]+", text)):
+            # The code of a colour ends in "m", and is no part of the word.
+            start = f"(?<={re.escape(before)})" if before else r"(?:(?<![A-Za-z0-9])|(?<=\dm))"
             choice = f"{start}{choice}(?![A-Za-z0-9])"
         choices.append(choice)
     return re.compile("|".join(choices))

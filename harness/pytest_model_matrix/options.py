@@ -67,7 +67,8 @@ def parse_defines(given: Iterable[str]) -> dict[str, str]:
     for text in given:
         name, equals, value = text.partition("=")
         if not equals:
-            raise HarnessError(f"-D {text}: expected name=value")
+            shown = re.sub(r"([:\s]).+", r"\1...", text)  # what follows the wrong sign may be a secret
+            raise HarnessError(f"-D {shown}: expected name=value")
         defines[name] = value
     return defines
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_model_matrix.display import is_secret_name
+from pytest_model_matrix.display import is_secret_name, mask, notice_secrets
 
 MATRIX = """
     options: {password: none, login: none, cache_key: 1, hub: {env: HUB_TOKEN}}
@@ -41,6 +41,13 @@ def test_no_output_or_file_holds_a_secret(project):
     texts |= {str(file): file.read_text(errors="replace") for file in files}
     assert "echo *** ***" in texts["show"]
     assert [name for name, text in texts.items() if "hush-" in text or "hush/" in text] == []
+
+
+def test_a_short_secret_is_masked_without_ruining_other_words():
+    for name, value in {"ZIP_KEY": "9", "ZAP_KEY": "zork", "ZOP_KEY": "Zq7x"}.items():
+        notice_secrets(name, value)
+    text = "ZIP_KEY=9, 9 zorks, \x1b[1mzork and aZq7xb"
+    assert mask(text) == "ZIP_KEY=***, 9 zorks, \x1b[1m*** and a***b"
 
 
 @pytest.mark.parametrize("name", ["HF_TOKEN", "apiKey", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "x-api-key"])

@@ -2,9 +2,10 @@
 
 import pytest
 
-from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.errors import MatrixError, SetupError
 from pytest_model_matrix.kinds.command import patterns
 from pytest_model_matrix.kinds.command.scripts import check_runs_its_tests
+from pytest_model_matrix.matrix.loader import load_matrix
 
 FUNCTION = "import sys, pytest, unittest\ndef test_it(): assert False\n"
 CASE = "import unittest\nclass Sums(unittest.TestCase):\n    def test_it(self): ...\n"
@@ -43,6 +44,13 @@ def test_patterns_judge_all_of_the_output_and_cannot_be_empty(project):
     }, run.out
     assert "matches any output" in run.tests["variable"]["reason"]
     assert "the processes of server printed" in run.tests["user"]["reason"]
+
+
+def test_a_define_cannot_empty_a_list_of_patterns(tmp_path):
+    file = tmp_path / "matrix.yaml"
+    file.write_text("options: {bad: [ERROR]}\ntests: {t: {command: ['true'], fail_regex: $bad}}")
+    with pytest.raises(MatrixError, match="-D bad leaves 'fail_regex' with no pattern"):
+        load_matrix(file, defines={"bad": ""})
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,15 @@ class Merger:
     def _value(self, node: Node, field: types.Field, scope: Scope) -> Any:
         if node.has_names:
             value = self._converter.convert(scope.expand(node), field.type, field.encode_name)
-            return _as_templates(value, node) if _holds_patterns(field.type) else value
+            if not _holds_patterns(field.type):
+                return value
+            texts = [it.text for it in nodes.items_of(node) if isinstance(it, nodes.Scalar)]
+            if not value and (emptied := self._defines.keys() & set(names.late_names(texts))):
+                message = (
+                    f"-D {min(emptied)} leaves {field.encode_name!r} with no pattern, so it checks nothing"
+                )
+                raise self._problems.add(node.place, message)
+            return _as_templates(value, node)
         # Defaults and templates are the same for thousands of tests.
         identity = (node, id(field))
         if identity not in self._converted:

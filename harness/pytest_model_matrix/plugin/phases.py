@@ -49,7 +49,8 @@ class Phases:
             vars(report).update(item.stash[_FIELDS])
         report.sections = [(title, mask(text)) for title, text in report.sections]
         if report.failed and (masked := mask(report.longreprtext, same_length=True)) != report.longreprtext:
-            report.longrepr = masked
+            crash = getattr(report.longrepr, "reprcrash", None)
+            report.longrepr = f"{mask(crash.message)}\n\n{masked}" if crash else masked
         return report
 
     @cached_property
