@@ -112,3 +112,17 @@ def test_a_runs_folder_outlives_fetches_and_can_be_removed(tmp_path):
     for number in range(6):
         RunFolder(tmp_path, f"20200102-000000-0000000{number}", has_tests=False).close()
     assert os.stat(run.out("m::t")).st_mode & stat.S_IWUSR
+
+
+@pytest.mark.parametrize("flags", [(), ("-n", "1")])
+def test_a_run_that_edits_a_cached_file_is_red(project, flags):
+    project.write(
+        "matrix.yaml",
+        """
+        assets: {data: {command: [touch, $out/file]}}
+        tests: {edits: {command: [sh, -c, 'chmod u+w $data/file; echo more >> $data/file']}}
+        """,
+    )
+    run = project.pytest(*flags)
+    assert (run.code, run.outcomes) == (1, {"edits": "passed"}), run.out
+    assert run.report["problems"][0].startswith("cached files changed during the run")

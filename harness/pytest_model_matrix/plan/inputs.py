@@ -22,7 +22,10 @@ def shard_inputs(matrices: Collection[Matrix], defines: Mapping[str, str], root:
     facts = [f"{name}={value}" for name, value in defines.items() if name in FACT_NAMES]
     inputs = {"the matrix's contents": digest(files), "the facts set by -D": digest(facts)}
     for name in sorted({name for matrix in matrices for name in matrix.options}):
-        values = [redact(matrix.options[name]) for matrix in matrices if name in matrix.options]
+        values = [matrix.options[name] for matrix in matrices if name in matrix.options]
+        # A weak password could be guessed from its digest, but `model_key` may well choose the model.
+        if "key" not in name.lower():
+            values = [redact(value) for value in values]
         inputs[f"the option {name!r}"] = digest(values)
     if commit := _commit(root):
         inputs["the commit"] = commit

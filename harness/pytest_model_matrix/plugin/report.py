@@ -144,6 +144,7 @@ class Reporter:
                 result.kind, result.labels = known[0], list(known[1])
         withheld = [name for names in self.summary.withheld.values() for name in names]
         report = Report(machine=machine.describe(), tests=tests, shard=self.summary.shard, withheld=withheld)
+        report.problems += self.summary.problems
         if any(result.outcome.is_red for result in tests):
             return report
         may_be_idle = self.summary.others_have_work or self._options.allow_none or self._options.record

@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import msgspec
 import pytest
 
+from pytest_model_matrix.display import some_of
 from pytest_model_matrix.errors import Failure, HarnessError
 from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.plugin.collect import MatrixItem
@@ -103,6 +104,11 @@ class Execution:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         with self._cleanup:
+            if altered := self._runner and self._runner.cache.alterations():
+                self._selection.summary.problems.append(
+                    f"cached files changed during the run, so its results do not count: {some_of(altered)}; "
+                    "have the test work on a copy in $out"
+                )
             if self._is_worker:
                 output = {"summary": self._selection.summary, "late_results": self._clean_up_late()}
                 self._config.workeroutput["matrix"] = msgspec.to_builtins(output)  # type: ignore[attr-defined]

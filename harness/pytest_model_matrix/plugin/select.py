@@ -40,6 +40,7 @@ class Summary(Struct):
     withheld: dict[str, list[str]] = {}  # names, by the label that would bring them in
     shard: Shard | None = None
     shard_is_idle: bool = False  # it has nothing to run, but other shards do
+    problems: list[str] = []  # found by the process that ran the tests
     others_have_work: bool = False  # so only the merge can tell whether any test executed
 
 

@@ -42,8 +42,10 @@ class Distribution:
     def pytest_testnodedown(self, node: Any) -> None:
         if output := getattr(node, "workeroutput", {}).get("matrix"):
             summary = msgspec.convert(output["summary"], Summary)
+            problems = [*dict.fromkeys([*self._reporter.summary.problems, *summary.problems])]
             if len(summary.selected) >= len(self._reporter.summary.selected):
                 self._reporter.summary = summary
+            self._reporter.summary.problems = problems
             for result in msgspec.convert(output["late_results"], list[Result]):
                 self._reporter.add_late(result)
 
