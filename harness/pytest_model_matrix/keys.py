@@ -45,12 +45,17 @@ ModelPath = Annotated[str, role("model")]
 # `file.py:function` or `package.module:function`; any other word stays as it is.
 FunctionName = Annotated[str, role("function")]
 
+# The tag of the struct that stands for `file.py:Name` among tagged ones. It has `source` and `settings`.
+USERS_OWN = "file.py:Name"
+
 Regex = Annotated[str, role("regex")]
 
 # Seconds, or `90s`, `5m`, `2h`.
 Duration = Annotated[float, Meta(ge=0), role("duration")]
 
-Fraction = Annotated[float, Meta(ge=0, le=1)]
+# 0.01, or `1%`.
+Share = Annotated[float, role("share")]
+Fraction = Annotated[Share, Meta(ge=0, le=1)]
 
 # A null value removes the variable.
 Environment = dict[str, str | None]

@@ -1,9 +1,6 @@
-import msgspec
 import numpy as np
 import pytest
 from support import models
-
-from pytest_model_matrix.measures import ComparisonMetrics
 
 ONE_HOT = np.eye(50, dtype=np.float32)
 LABELS = np.arange(50) % 10
@@ -39,14 +36,18 @@ def test_one_sample_more_fails_with_the_numbers_first(bench):
     judged = bench.compare(**bench.counted(40, 34), acc_diff_threshold=0.1)
     lines = judged.failure.splitlines()
     assert lines[:2] == ["int8 lost 12.00 points of top-1 against fp32; 10.00 is allowed", ""]
-    assert lines[2].split()[:4] == ["target", "top-1", "top-5", "samples/s"]
+    assert lines[2].split()[:4] == ["target", "top-1", "top-5", "F1"]
     assert [line.split()[:3] for line in lines[3:6]] == [
         ["fp32", "80.00%", "(40/50)"],
         ["quant", "68.00%", "(34/50)"],
         ["int8", "68.00%", "(34/50)"],
     ]
-    metrics = msgspec.convert(judged.metrics, ComparisonMetrics)
-    assert (metrics.fp32.correct, metrics.int8.correct, metrics.against["fp32"].lost) == (40, 34, 6)
+    metrics = judged.metrics
+    assert (metrics["fp32"]["correct"], metrics["int8"]["correct"], metrics["against"]["fp32"]["lost"]) == (
+        40,
+        34,
+        6,
+    )
 
 
 def test_a_loss_just_over_the_threshold_shows_enough_digits(bench):
@@ -101,10 +102,8 @@ def test_labels_counted_from_one_are_named(bench):
 
 def test_labels_beyond_the_classes_fail(bench):
     labels = np.where(np.arange(50) == 44, 10, LABELS)
-    judged = bench.compare(
-        **pair(bench) | {"dataset": models.save_dataset(bench / "d.npz", labels, x=ONE_HOT)}
-    )
-    assert judged.headline.startswith("labels go beyond the model's classes: sample 44 has the label 10")
+    error = bench.error(**pair(bench) | {"dataset": models.save_dataset(bench / "d.npz", labels, x=ONE_HOT)})
+    assert error.startswith("labels go beyond the model's classes: sample 44 has the label 10")
 
 
 def test_a_column_of_labels_is_not_broadcast(bench):
@@ -116,9 +115,9 @@ def test_a_column_of_labels_is_not_broadcast(bench):
 @pytest.mark.parametrize(
     ("samples", "labels", "said"), [(0, 0, "the dataset is empty"), (50, 51, "more labels than samples")]
 )
-def test_faulty_datasets_fail(bench, samples, labels, said):
+def test_faulty_datasets_are_errors(bench, samples, labels, said):
     dataset = models.save_dataset(bench / "d.npz", np.arange(labels) % 10, x=ONE_HOT[:samples])
-    assert said in bench.compare(**pair(bench) | {"dataset": dataset}).headline
+    assert said in bench.error(**pair(bench) | {"dataset": dataset})
 
 
 @pytest.mark.parametrize(
@@ -167,10 +166,14 @@ def test_a_pass_that_rests_on_a_few_ties_says_so(bench):
     assert any("the pass against fp32 rests on ties: on 3 samples" in note for note in judged.notes)
 
 
-def test_one_score_for_each_sample_is_not_taken_for_class_zero(bench):
-    keys = pair(bench, np.linspace(0, 1, 50)[:, None])
-    keys["dataset"] = models.save_dataset(bench / "d.npz", np.zeros(50, int), x=ONE_HOT)
-    assert "top-1 needs a score for each class" in bench.compare(**keys).headline
+@pytest.mark.parametrize("then", ["y = Sigmoid(scores)", "y = Identity(scores)"])
+def test_one_score_for_each_sample_is_a_probability_or_a_logit(bench, then):
+    keys = pair(bench, np.where(LABELS[:, None] < 4, 0.25, -0.25), then=then)
+    assert "is one score, for the classes 0 and 1" in bench.error(**keys)
+    keys["dataset"] = models.save_dataset(bench / "d.npz", LABELS < 4, x=ONE_HOT)
+    assert bench.compare(**keys, expect_accuracy=1).failure is None
+    strict = bench.compare(**keys, task={"name": "classification", "threshold": 0.9})
+    assert strict.metrics["int8"]["correct"] == 30
 
 
 def test_a_model_may_give_the_class_itself(bench):
@@ -180,7 +183,7 @@ def test_a_model_may_give_the_class_itself(bench):
 
 def test_an_output_without_a_row_for_each_sample_fails(bench):
     keys = pair(bench, then="y = Transpose(scores)", gives="float[c, n] y")
-    assert "not a row for each sample" in bench.compare(**keys).headline
+    assert "not a row for each sample" in bench.error(**keys)
 
 
 def test_models_with_different_classes_fail(bench):
@@ -194,7 +197,7 @@ def test_outputs_are_matched_by_name(bench):
     weights = np.eye(10)[LABELS]
     models.linear_model(keys["fp32_model"], weights, then=both, gives="float[n, c] bad, float[n, c] good")
     assert bench.compare(**keys).metrics["fp32"]["correct"] == 50
-    assert "has no output 'god' (did you mean 'good'?)" in bench.compare(**keys, output="god").headline
+    assert "has no output 'god' (did you mean 'good'?)" in bench.error(**keys, output="god")
 
     models.linear_model(keys["fp32_model"], weights)
     assert "outputs are matched by name" in bench.compare(**keys).headline
@@ -216,9 +219,7 @@ def test_expect_accuracy_holds_to_the_nearest_sample(bench):
     assert "of int8" in bench.compare(**keys, expect_accuracy={"fp32": 0.8, "int8": 0.7}).headline
 
     del keys["fp32_model"]
-    assert (
-        "names fp32, but this test runs only" in bench.compare(**keys, expect_accuracy={"fp32": 0.8}).headline
-    )
+    assert "names fp32, but this test runs only" in bench.error(**keys, expect_accuracy={"fp32": 0.8})
 
 
 def test_min_agreement_sees_flips_that_cancel_out(bench):
@@ -275,4 +276,4 @@ def test_nan_in_the_data_is_not_rounded_away(bench):
     inputs[13, 0] = np.nan
     keys = pair(bench) | {"dataset": models.save_dataset(bench / "d.npz", LABELS, x=inputs)}
     del keys["fp32_model"]
-    assert bench.compare(**keys).headline.endswith("the input 'x' holds NaN, first at sample 13")
+    assert bench.error(**keys).endswith("the input 'x' holds NaN, first at sample 13")

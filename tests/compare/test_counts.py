@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import models
 
-from pytest_model_matrix.kinds.comparison.metrics import paired_interval, samples_needed
 from pytest_model_matrix.models.constants import open_simulated
+from pytest_model_matrix.tasks.classification.intervals import paired_interval, samples_needed
 
 
 @pytest.fixture(scope="module")

@@ -110,11 +110,8 @@ def test_a_test_does_its_other_work_before_it_waits_for_a_shared_reference(bench
 
     bench.on_stage = on_stage
     assert cached(bench.compare(**keys)) == {"fp32"}
-    assert [it.split()[:2] for it in stages[3:6]] == [
-        ["running", "quant"],
-        ["running", "int8"],
-        ["waiting", "for"],
-    ]
+    assert stages.index("running quant") < stages.index("running int8") < len(stages) - 2
+    assert stages[-2].startswith("waiting for")
 
 
 def test_a_file_that_changes_during_the_run_is_not_cached_under_its_old_contents(bench):

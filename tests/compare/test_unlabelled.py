@@ -1,7 +1,6 @@
 import tracemalloc
 
 import numpy as np
-import pytest
 from support import models
 
 VECTORS = np.random.default_rng(0).integers(1, 32, (50, 16)) / 32
@@ -37,10 +36,8 @@ def token_model(path, at_padding, quantized):
 
 def test_without_labels_a_gate_on_outputs_is_required(bench):
     keys = embedding_keys(bench)
-    assert "has no labels, so there is no accuracy to gate" in bench.compare(**keys).headline
-    assert (
-        "expect_accuracy cannot apply" in bench.compare(**keys, min_cosine=0.9, expect_accuracy=0.9).headline
-    )
+    assert "has no labels, so there is no accuracy to gate" in bench.error(**keys)
+    assert "expect_accuracy cannot apply" in bench.error(**keys, min_cosine=0.9, expect_accuracy=0.9)
 
 
 def test_equal_embeddings_pass_with_no_accuracy_reported(bench):
@@ -76,17 +73,16 @@ def test_models_that_ignore_their_input_do_not_pass_by_agreeing(bench):
     assert bench.compare(**keys, min_cosine=0.9).failure is None
 
 
-@pytest.mark.parametrize("gate", ["min_cosine", "min_agreement"])
-def test_a_single_number_can_meet_neither_gate(bench, gate):
+def test_a_single_number_has_no_cosine(bench):
     keys = embedding_keys(bench, then="y = ReduceMean<axes = [1]>(scores)", gives="float[n, 1] y")
-    assert bench.compare(**keys, **{gate: 0.5}).headline.startswith(f"{gate} cannot apply")
+    assert bench.compare(**keys, min_cosine=0.5).headline.startswith("min_cosine cannot apply")
 
 
 def test_of_several_outputs_one_must_be_chosen(bench):
     keys = embedding_keys(
         bench, then="y = Identity(scores)\nz = Neg(scores)", gives="float[n, c] y, float[n, c] z"
     )
-    assert "say which with 'output'" in bench.compare(**keys, min_cosine=0.9).headline
+    assert "say which with 'output'" in bench.error(**keys, min_cosine=0.9)
     assert bench.compare(**keys, min_cosine=0.9, output="z").failure is None
 
 
@@ -129,8 +125,8 @@ def test_agreement_on_one_class_alone_is_remarked_on(bench):
 def test_labels_under_another_name_do_not_turn_off_the_accuracy_gates(bench):
     keys = embedding_keys(bench)
     models.save_dataset(keys["dataset"], x=np.eye(50, dtype=np.float32), y=np.zeros(50, np.int64))
-    assert "give the dataset `labels: y`" in bench.compare(**keys).headline
-    assert "give the dataset `labels: y`" in bench.compare(**keys, min_agreement=1, min_accuracy=0.9).headline
+    assert "give the dataset `labels: y`" in bench.error(**keys)
+    assert "give the dataset `labels: y`" in bench.error(**keys, min_agreement=1, min_accuracy=0.5)
     assert bench.compare(**keys, min_agreement=1).failure is None
 
 
@@ -146,4 +142,4 @@ def test_embeddings_are_compared_by_cosine_although_the_dataset_has_labels(bench
     assert (judged.failure, judged.metrics["int8"]["top1"]) == (None, None)
     assert "min_cosine takes the place of the accuracy gates" in judged.notes[0]
     assert "falls to" in bench.compare(**keys, min_cosine=1).headline
-    assert "top-1 needs one score" in bench.compare(**keys, min_cosine=0.999, min_accuracy=0.9).headline
+    assert "top-1 needs one score" in bench.error(**keys, min_cosine=0.999, acc_diff_threshold=0.01)

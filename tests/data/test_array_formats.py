@@ -14,7 +14,7 @@ from pytest_model_matrix.datasets.image_bin import ImageBin
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.datasets.samples import batches, one_class_note
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
-from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.store.cache import Cache
 
@@ -53,7 +53,7 @@ def test_npz_binds_by_name_and_ignores_arrays_that_no_input_wants(tmp_path):
         ({"x": PIXELS, "labels": LABELS[1:]}, IMAGE, "fewer labels than samples"),
         ({"x": PIXELS, "labels": [0, 1, 0.5, 1, 0]}, IMAGE, "sample 2 is 0.5"),
         ({"x": PIXELS, "labels": [0, -1, 0, 1, 0]}, IMAGE, "sample 1 is -1"),
-        ({"x": PIXELS, "labels": np.eye(5)}, IMAGE, "one class number a sample"),
+        ({"x": PIXELS, "labels": np.ones((5, 5))}, IMAGE, "one class number a sample"),
         ({"a": PIXELS, "b": PIXELS}, IMAGE, "no array for the model's input 'x'.*holds a, b"),
         ({"x": PIXELS[:4], "z": PIXELS, "labels": LABELS}, IMAGE, r"'x' has shape \[4, 3, 2, 4\]"),
         ({"x": PIXELS.transpose(0, 2, 3, 1)}, IMAGE, "channels are at the other end"),
@@ -63,7 +63,7 @@ def test_npz_binds_by_name_and_ignores_arrays_that_no_input_wants(tmp_path):
     ],
 )
 def test_a_faulty_npz_fails_and_says_why(tmp_path, arrays, target, message):
-    with pytest.raises(Failure, match=rf"data\.npz.*{message}"):
+    with pytest.raises(SetupError, match=rf"data\.npz.*{message}"):
         read_all(npz(tmp_path, **arrays), target)
 
 
@@ -72,7 +72,7 @@ def test_npz_never_unpickles(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "unpickled"),)
 
-    with pytest.raises(Failure, match="pickled objects are never loaded"):
+    with pytest.raises(SetupError, match="pickled objects are never loaded"):
         open_dataset(npz(tmp_path, x=np.array([MakesFolder()])))
     assert not (tmp_path / "unpickled").exists()
 
@@ -131,7 +131,7 @@ def test_image_bin_is_normalized_and_laid_out(tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_faulty_image_bin_fails_and_says_why(tmp_path, contents, message):
-    with pytest.raises(Failure, match=message):
+    with pytest.raises(SetupError, match=message):
         open_dataset(ImageBin(path=write(tmp_path / "data.bin", contents), shape=[3, 2, 4]))
 
 
@@ -190,7 +190,7 @@ def test_a_mean_in_pixel_values_needs_the_scale_spelled_out():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_faulty_idx_fails_and_says_why(tmp_path, contents, message):
-    with pytest.raises(Failure, match=message):
+    with pytest.raises(SetupError, match=message):
         read_all(Idx(path=write(tmp_path / "images", contents)), model_input())
 
 
@@ -235,7 +235,7 @@ def test_tensor_lines_of_unequal_shape_are_not_padded_into_one_batch(tmp_path):
     ],
 )
 def test_a_faulty_tensor_line_is_named_by_its_number(tmp_path, line, message):
-    with pytest.raises(Failure, match=f"data:3: {message}"):
+    with pytest.raises(SetupError, match=f"data:3: {message}"):
         read_all(TensorLines(path=write(tmp_path / "data", f"1 1:1;1 1:1\n\n{line}\n")), *TOKENS)
 
 

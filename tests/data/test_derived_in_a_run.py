@@ -46,8 +46,8 @@ def test_a_model_that_cannot_be_derived_fails_the_run_and_says_why(run):
     assert "ops_to_quantize (matmul) matches no node" in run.tests["no_node"]["reason"]
 
 
-def test_a_faulty_dataset_fails_its_test(run):
-    assert run.outcomes["more_labels"] == "failed"
+def test_a_faulty_dataset_is_an_error_of_its_test(run):
+    assert run.outcomes["more_labels"] == "error"
     assert "more labels than samples" in run.tests["more_labels"]["reason"]
     assert run.outcomes["default_shape"] == "failed"
     assert "60 images of shape [3, 224, 224]" in run.tests["default_shape"]["reason"]

@@ -5,7 +5,7 @@ from support.datasets import model_input, read_all, write
 
 from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.images import Images
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.errors import SetupError
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.stack([GREY] * 3, axis=-1)
@@ -106,14 +106,16 @@ def test_a_list_of_labels_names_the_pictures(tmp_path, listing):
     [
         ("gone.png 1", "there is no file gone.png"),
         ("a.png", "expected 'file label'"),
-        ("a.png cat", "'cat' is not a class number; list the class names under 'classes'"),
+        ("a.png cat", "'cat' is not a class number; list the class names.* under 'classes'"),
         ("../a.png 1", "inside it"),
     ],
 )
 def test_a_faulty_list_is_named_by_its_line(tmp_path, line, message):
     save(tmp_path / "a.png")
-    with pytest.raises(Failure, match=f"labels.txt:2: .*{message}"):
-        open_dataset(Images(path=str(tmp_path), labels=write(tmp_path / "labels.txt", f"a.png 0\n{line}\n")))
+    with pytest.raises(SetupError, match=f"labels.txt:2: .*{message}"):
+        open_dataset(
+            Images(path=str(tmp_path), labels=write(tmp_path / "labels.txt", f"a.png 0\n{line}\n"))
+        ).stored_labels.classes()
 
 
 @pytest.mark.parametrize(
@@ -135,5 +137,5 @@ def test_a_faulty_list_is_named_by_its_line(tmp_path, line, message):
 def test_a_faulty_folder_fails_and_names_the_file(tmp_path, spoil, settings, message):
     save(tmp_path / "cat/a.png")
     spoil(tmp_path)
-    with pytest.raises(Failure, match=message):
+    with pytest.raises(SetupError, match=message):
         read_all(Images(path=str(tmp_path), **settings), BYTES)

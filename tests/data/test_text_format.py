@@ -9,7 +9,7 @@ from tokenizers import Padding, Tokenizer, Truncation, models, pre_tokenizers
 from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.samples import batches
 from pytest_model_matrix.datasets.text import Text
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.errors import SetupError
 
 IDS = model_input("input_ids", "int64", None, None)
 
@@ -61,7 +61,7 @@ def test_an_unclosed_quote_in_a_tsv_swallows_no_row(tmp_path):
 
 def test_quotes_that_may_be_text_or_syntax_must_be_decided(tmp_path):
     contents = 'text\n"good, bad"\n'
-    with pytest.raises(Failure, match=r"data\.tsv:2: the quotes in .* 'quoted: false'"):
+    with pytest.raises(SetupError, match=r"data\.tsv:2: the quotes in .* 'quoted: false'"):
         open_dataset(text(tmp_path, contents))
     assert words(read_all(text(tmp_path, contents, quoted=True), IDS)[0]) == ["[CLS] good , bad [SEP]"]
     assert words(read_all(text(tmp_path, contents, quoted=False), IDS)[0]) == ['[CLS] " good , bad " [SEP]']
@@ -126,12 +126,12 @@ def test_a_vocabulary_with_capitals_keeps_the_case(tmp_path):
     ],
 )
 def test_a_faulty_table_is_named_by_its_line(tmp_path, contents, settings, message):
-    with pytest.raises(Failure, match=rf"data\.csv.*{message}"):
-        open_dataset(text(tmp_path, contents, "data.csv", **settings))
+    with pytest.raises(SetupError, match=rf"data\.csv.*{message}"):
+        read_all(text(tmp_path, contents, "data.csv", **settings), IDS)
 
 
 def test_an_input_that_no_tokenizer_gives_is_named(tmp_path):
-    with pytest.raises(Failure, match="cannot feed the model's input 'pixels'"):
+    with pytest.raises(SetupError, match="cannot feed the model's input 'pixels'"):
         read_all(text(tmp_path, TSV), IDS, model_input("pixels"))
 
 

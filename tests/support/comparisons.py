@@ -6,9 +6,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pytest
 
 from pytest_model_matrix.child.context import Context
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison import Quant2Keys, QuantKeys
 from pytest_model_matrix.kinds.comparison.run import run as run_comparison
 from pytest_model_matrix.kinds.save import SaveKeys
@@ -44,6 +45,12 @@ class Bench:
 
     def compare(self, **keys):
         return self._judge(run_comparison, Quant2Keys if "fp32_model" in keys else QuantKeys, keys)
+
+    def error(self, **keys):
+        """The message of a comparison that says nothing about the model."""
+        with pytest.raises(SetupError) as raised:
+            self.compare(**keys)
+        return str(raised.value)
 
     def save(self, **keys):
         return self._judge(run_save, SaveKeys, keys)

@@ -7,10 +7,13 @@ import hashlib
 import importlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import msgspec
 
+from pytest_model_matrix.datasets.coco import Coco
+from pytest_model_matrix.datasets.conll import Conll
+from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.idx import Idx
 from pytest_model_matrix.datasets.image_bin import ImageBin
 from pytest_model_matrix.datasets.images import Images
@@ -18,6 +21,7 @@ from pytest_model_matrix.datasets.keys import DatasetKeys
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
 from pytest_model_matrix.datasets.text import Text
+from pytest_model_matrix.datasets.users import UserFormat, make_instance, user_code_digests
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import role
 from pytest_model_matrix.machine import library_stamp
@@ -26,18 +30,23 @@ if TYPE_CHECKING:
     from pytest_model_matrix.datasets.samples import Samples
     from pytest_model_matrix.store.cache import Cache
 
-Dataset = Annotated[Npz | ImageBin | Idx | Images | TensorLines | Text, role("dataset")]
+Dataset = Annotated[
+    Npz | ImageBin | Idx | Images | TensorLines | Text | Corpus | Conll | Coco | UserFormat, role("dataset")
+]
 
 # Cheap enough to import before forking. The codec is for the names in an npz.
 QUICK_READERS = (*(f"{it.__module__}.reader" for it in (Npz, ImageBin, TensorLines)), "encodings.cp437")
 
 
 def open_dataset(keys: DatasetKeys) -> "Samples":
-    """Check a dataset's structure and read its labels. Samples are read when they are asked for.
+    """Check a dataset's structure. Samples and labels are read when they are asked for.
 
-    Raises `SetupError` for a missing file or extra, and `Failure` for faulty or empty data.
+    Raises `SetupError` for a missing file or extra, and for faulty or empty data.
     """
     _require_files(keys)
+    if isinstance(keys, UserFormat):
+        base = importlib.import_module(f"{__name__}.samples").Samples
+        return cast("Samples", make_instance(keys.source, base, keys.path, **keys.settings))
     samples: Samples = importlib.import_module(f"{keys.__module__}.reader").open_samples(keys)
     return samples
 
@@ -49,6 +58,8 @@ def dataset_digest(keys: DatasetKeys, cache: "Cache") -> str:
     for key, path in keys.files().items():
         # The suffix chooses between CSV and TSV, and between the two sorts of tokenizer.
         settings[key] = [cache.digest(Path(path)), Path(path).suffix]
+    if isinstance(keys, UserFormat):
+        settings["source"] = user_code_digests(keys.source, keys.settings, cache)
     if keys.library:
         settings["library"] = library_stamp(keys.library)
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()

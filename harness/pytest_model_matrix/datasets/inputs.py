@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_model_matrix.errors import Failure, SetupError, suggest
+from pytest_model_matrix.errors import SetupError, suggest
 
 Array = NDArray[Any]
 Family = Literal["text", "bool", "integer", "float"]
@@ -43,7 +43,9 @@ def model_inputs(session: Any) -> list[ModelInput]:
         try:
             dtype = np.dtype(_NUMPY_NAMES.get(element, element))
         except (TypeError, ValueError):
-            raise Failure(f"the model's input {it.name!r} is a {it.type}, which no dataset holds") from None
+            raise SetupError(
+                f"the model's input {it.name!r} is a {it.type}, which no dataset holds"
+            ) from None
         shape = tuple(size if isinstance(size, int) and size > 0 else None for size in it.shape)
         inputs.append(ModelInput(it.name, dtype, shape))
     return inputs
@@ -100,9 +102,21 @@ def random_values(
     return numbers.astype(str) if kind == "text" else numbers
 
 
+def is_decoder_state(target: ModelInput) -> bool:
+    """Whether it is part of a decoder's cache of keys and values, as optimum names those."""
+    return target.name.startswith("past_key_values.") or target.name == "use_cache_branch"
+
+
+def empty_state(target: ModelInput, rows: int) -> Array:
+    """What a decoder is fed when no token came before."""
+    if target.dtype.kind == "b":
+        return np.zeros(1, bool)
+    return np.zeros([rows, *(size or 0 for size in target.shape[1:])], target.dtype)
+
+
 def fixed_batch_size(inputs: Sequence[ModelInput]) -> int | None:
     """The only batch size that the model takes, if it has one."""
-    return next((it.shape[0] for it in inputs if it.shape and it.shape[0]), None)
+    return next((it.shape[0] for it in inputs if it.shape and it.shape[0] and not is_decoder_state(it)), None)
 
 
 def by_name(arrays: Mapping[str, object], inputs: Sequence[ModelInput], source: str) -> list[str]:
@@ -111,7 +125,7 @@ def by_name(arrays: Mapping[str, object], inputs: Sequence[ModelInput], source: 
         return list(arrays)
     for it in inputs:
         if it.name not in arrays:
-            raise Failure(
+            raise SetupError(
                 f"{source}: no array for the model's input {it}{suggest(it.name, arrays)}; "
                 f"it holds {', '.join(arrays)}"
             )
@@ -136,7 +150,7 @@ def _reshape(array: Array, target: ModelInput, source: str) -> Array:
         if same_values and all(wanted in (None, size) for size, wanted in zip(shape, want, strict=True)):
             return array.reshape(rows, *shape)
     swapped = len(have) == 3 and want in ((*have[1:], have[0]), (have[2], *have[:2]))
-    raise Failure(
+    raise SetupError(
         f"{source}: a sample of shape {list(have)} does not fit the model's input {target}"
         + ("; the channels are at the other end (see 'layout')" if swapped else "")
     )
@@ -146,11 +160,11 @@ def _cast(array: Array, target: ModelInput, source: str) -> Array:
     if array.dtype == target.dtype:
         return array
     if (array.dtype.kind == "U") != (target.dtype.kind == "O"):
-        raise Failure(f"{source}: {array.dtype} values cannot feed the model's input {target}")
+        raise SetupError(f"{source}: {array.dtype} values cannot feed the model's input {target}")
     with np.errstate(invalid="ignore", over="ignore"):
         cast = array.astype(target.dtype)
     # Rounding to a narrower float is expected; overflowing it is not.
     lost = np.isinf(cast) & np.isfinite(array) if target.dtype.kind == "f" else cast != array
     if lost.any():
-        raise Failure(f"{source}: the value {array[lost][0]} does not fit the model's input {target}")
+        raise SetupError(f"{source}: the value {array[lost][0]} does not fit the model's input {target}")
     return cast

@@ -19,6 +19,18 @@ class DatasetKeys(Keys, frozen=True, kw_only=True, tag_field="format"):
         return {"path": self.path}
 
 
+class TokenizerKeys(DatasetKeys, frozen=True, kw_only=True):
+    library = "tokenizers"
+
+    tokenizer: Annotated[FilePath, doc("A tokenizer.json, or a WordPiece vocab.txt.")]
+    lowercase: Annotated[
+        bool | None, doc("For a vocab.txt. By default, true unless its words have capitals.")
+    ] = None
+
+    def files(self) -> dict[str, str]:
+        return super().files() | {"tokenizer": self.tokenizer}
+
+
 class PixelKeys(DatasetKeys, frozen=True, kw_only=True):
     """A value becomes `(value / scale - mean) / std`."""
 
@@ -49,6 +61,26 @@ class BytePixelKeys(PixelKeys, frozen=True, kw_only=True):
 
     def files(self) -> dict[str, str]:
         return super().files() | ({"labels": self.labels} if self.labels else {})
+
+
+class PictureKeys(BytePixelKeys, frozen=True, kw_only=True):
+    library = "PIL"
+
+    resize: Annotated[list[Size], doc("The shorter side, or [height, width].")] = []
+    interpolation: Annotated[
+        Literal["nearest", "bilinear", "bicubic", "lanczos"], doc("The filter that resizes.")
+    ] = "bilinear"
+    classes: Annotated[list[str], doc("Class names in the model's order.")] = []
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_sides("resize", self.resize)
+        check_classes(self.classes)
+
+
+def check_sides(key: str, sizes: list[int]) -> None:
+    if len(sizes) > 2:
+        raise KeyProblem(key, f"{key!r} is one size, or [height, width]")
 
 
 def check_classes(classes: list[str]) -> None:

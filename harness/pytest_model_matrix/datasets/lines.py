@@ -1,18 +1,25 @@
-"""Text files, read a line at a time, and files of labels."""
+"""Reading files: the error for a damaged one, and text a line at a time."""
 
 import io
-import re
-from collections.abc import Iterator, Sequence
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.store.files import describe_wrong_file
 
-from pytest_model_matrix.datasets.rows import reading
-from pytest_model_matrix.datasets.samples import Labels
-from pytest_model_matrix.errors import Failure, suggest
 
-# Spreadsheets and numpy.savetxt write whole numbers as 3.0 and 3.000e+00.
-_NUMBER = re.compile(r"\+?[0-9]{1,15}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
+@contextmanager
+def reading(source: str, expected: str) -> Iterator[None]:
+    """Turn what libraries raise on a damaged file into our own error."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
+        cause = describe_wrong_file(source, archives=False) if os.path.isfile(source) else None
+        raise SetupError(f"{source}: cannot be read as {expected}: {cause or error}") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +42,7 @@ def read_lines(path: str, number: int = 1, offset: int = 0) -> Iterator[Line]:
                 try:
                     text = raw.encode("latin-1").decode("utf-8-sig")
                 except UnicodeDecodeError as error:
-                    raise Failure(
+                    raise SetupError(
                         f"{path}:{number}: byte {error.start + 1} is not UTF-8; save the file as UTF-8 text"
                     ) from None
                 yield Line(number, offset, text)
@@ -45,37 +52,6 @@ def read_lines(path: str, number: int = 1, offset: int = 0) -> Iterator[Line]:
 
 def filled_lines(path: str) -> Iterator[Line]:
     return (line for line in read_lines(path) if line.text.strip())
-
-
-class ClassNumbers:
-    """Turns labels as written, numbers or the names in `classes`, into class numbers."""
-
-    def __init__(self, classes: Sequence[str] = ()) -> None:
-        self._by_name = {name: number for number, name in enumerate(classes)}
-        # Where a class is named "1", the label 1 cannot also mean the second class.
-        self._takes_numbers = not any(_NUMBER.fullmatch(name) for name in classes)
-
-    def parse(self, label: str, place: str, advice: str = "") -> int:
-        label = label.strip()
-        if label in self._by_name:
-            return self._by_name[label]
-        if self._takes_numbers and _NUMBER.fullmatch(label):
-            number = float(label)
-            if number.is_integer() and number < (len(self._by_name) or 2**53):
-                return int(number)
-        if not label:
-            raise Failure(f"{place}: the label is empty")
-        if self._by_name:
-            hint = suggest(label, self._by_name)
-            raise Failure(f"{place}: the label {shorten(label)!r} is not one of 'classes'{hint}")
-        raise Failure(f"{place}: the label {shorten(label)!r} is not a class number{advice}")
-
-
-def read_labels(path: str) -> Labels:
-    """A file with one class number a line."""
-    classes = ClassNumbers()
-    numbers = (classes.parse(line.text, f"{path}:{line.number}") for line in filled_lines(path))
-    return np.fromiter(numbers, np.int64)
 
 
 def shorten(text: str, limit: int = 80) -> str:

@@ -3,29 +3,19 @@
 import io
 import math
 import weakref
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array, ModelInput
 from pytest_model_matrix.datasets.keys import BytePixelKeys, PixelKeys
-from pytest_model_matrix.datasets.samples import Labels, Samples
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.datasets.labels import Labels
+from pytest_model_matrix.datasets.lines import reading
+from pytest_model_matrix.datasets.samples import Samples
+from pytest_model_matrix.errors import SetupError
 
 MAX_SAMPLE_BYTES = 2**31
-
-
-@contextmanager
-def reading(source: str, expected: str) -> Iterator[None]:
-    """Turn what libraries raise on a damaged file into our own error."""
-    try:
-        yield
-    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
-        raise Failure(f"{source}: cannot be read as {expected}: {error}") from None
 
 
 class Rows:
@@ -45,7 +35,7 @@ class Rows:
         self.shape = tuple(shape)
         self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
         if min(shape) < 0 or not 0 < self._row_bytes <= MAX_SAMPLE_BYTES:
-            raise Failure(f"{source}: the shape {list(shape)} gives samples that are empty or above 2 GiB")
+            raise SetupError(f"{source}: the shape {list(shape)} gives samples that are empty or above 2 GiB")
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -60,7 +50,7 @@ class Rows:
             for row in sorted(range(len(indices)), key=indices.__getitem__):
                 self._stream.seek(self._offset + indices[row] * self._row_bytes)
                 if self._stream.readinto(buffer[row].data) != self._row_bytes:
-                    raise Failure(f"{self._source}: the file is cut short, in sample {indices[row]}")
+                    raise SetupError(f"{self._source}: the file is cut short, in sample {indices[row]}")
             return buffer.view(self.dtype).reshape(len(indices), *self.shape[1:])
 
 
@@ -86,7 +76,7 @@ class StoredImages(Samples):
 def only_input(inputs: Sequence[ModelInput], source: str) -> ModelInput:
     if len(inputs) != 1:
         names = ", ".join(map(str, inputs)) or "none"
-        raise Failure(f"{source}: images feed one input, but the model has {len(inputs)}: {names}")
+        raise SetupError(f"{source}: images feed one input, but the model has {len(inputs)}: {names}")
     return inputs[0]
 
 
@@ -104,7 +94,7 @@ def normalize(values: Array, keys: PixelKeys, target: ModelInput) -> Array:
     if scale == 1 and not keys.mean and not keys.std:
         return values
     if values.dtype.kind not in "biuf":
-        raise Failure(f"{keys.path}: 'scale', 'mean' and 'std' cannot apply to {values.dtype} values")
+        raise SetupError(f"{keys.path}: 'scale', 'mean' and 'std' cannot apply to {values.dtype} values")
     result = values.astype(np.float32, order="C")
     result /= np.float32(scale)
     if keys.mean:
@@ -117,7 +107,7 @@ def normalize(values: Array, keys: PixelKeys, target: ModelInput) -> Array:
 def _per_channel(key: str, numbers: list[float], images: Array, keys: PixelKeys) -> Array:
     axis = -1 if keys.layout == "NHWC" or images.ndim == 1 else 1
     if len(numbers) not in (1, images.shape[axis]):
-        raise Failure(
+        raise SetupError(
             f"{keys.path}: {key!r} has {len(numbers)} values, "
             f"but {keys.layout} samples of shape {list(images.shape[1:])} have {images.shape[axis]} channels"
         )

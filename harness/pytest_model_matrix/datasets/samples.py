@@ -3,17 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_model_matrix.datasets.inputs import Array, ModelInput, fit, fixed_batch_size
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.datasets.inputs import (
+    Array,
+    ModelInput,
+    empty_state,
+    fit,
+    fixed_batch_size,
+    is_decoder_state,
+)
+from pytest_model_matrix.datasets.labels import Labels, labels_in_memory
+from pytest_model_matrix.errors import SetupError
 
-Labels = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-
-LABEL_NAMES = ("labels", "label", "targets", "target", "y")
 
 
 class Samples(ABC):
@@ -22,15 +29,31 @@ class Samples(ABC):
     # Where there are no labels, yet something is named like them: the key that would read it.
     likely_labels: str | None = None
 
-    def __init__(self, source: str, count: int, labels: Labels | None) -> None:
-        if labels is not None and len(labels) != count:
-            more = "more labels than samples" if len(labels) > count else "fewer labels than samples"
-            raise Failure(f"{source}: {more}: {len(labels)} labels for {count} samples")
+    class_names: Sequence[str] = ()  # in the model's order, if the dataset has them
+
+    def __init__(self, source: str, count: int, labels: Labels | Sequence[Any] | Array | None = None) -> None:
         if count == 0:
-            raise Failure(f"{source}: the dataset is empty: it holds no samples")
+            raise SetupError(f"{source}: the dataset is empty: it holds no samples")
         self.source = source
-        self.labels = labels
+        self.has_labels = labels is not None
+        self._labels = labels if isinstance(labels, Labels | None) else labels_in_memory(labels, source)
         self._count = count
+
+    @cached_property
+    def stored_labels(self) -> Labels:
+        """The labels in whatever form they have, one for each sample."""
+        labels, count = self._labels, self._count
+        if labels is None:
+            raise SetupError(f"{self.source} has no labels")
+        if len(labels) != count:
+            more = "more labels than samples" if len(labels) > count else "fewer labels than samples"
+            raise SetupError(f"{self.source}: {more}: {len(labels)} labels for {count} samples")
+        return labels
+
+    @cached_property
+    def labels(self) -> Array | None:
+        """A class number for each sample. Raises SetupError if the labels are anything else."""
+        return self.stored_labels.classes() if self.has_labels else None
 
     def __len__(self) -> int:
         return self._count
@@ -56,6 +79,10 @@ class Samples(ABC):
         """Split indices into the runs that can share a batch."""
         yield indices
 
+    def sides(self) -> "Sequence[Samples]":
+        """Where a sample has several parts, such as two texts: a dataset of each part alone."""
+        return [self]
+
     def describe(self, index: int) -> str:
         """One line by which a person can find the sample."""
         return f"sample {index}"
@@ -78,6 +105,8 @@ def batches(
     samples: Samples, indices: Iterable[int], inputs: Sequence[ModelInput], batch_size: int
 ) -> Iterator[Batch]:
     """Each index once, in order. A model with a fixed batch size is fed in that size."""
+    states = [it for it in inputs if is_decoder_state(it)]
+    inputs = [it for it in inputs if it not in states]
     fixed = fixed_batch_size(inputs)
     size = fixed or batch_size
     order = indices if isinstance(indices, range) else [int(index) for index in indices]
@@ -89,32 +118,26 @@ def batches(
                 # Copies of a real row, unlike zeros, leave every range and dynamic scale as it is.
                 rows = np.minimum(np.arange(fixed), len(group) - 1)
                 feed = {name: array[rows] for name, array in feed.items()}
+            feed |= {it.name: empty_state(it, fixed or len(group)) for it in states}
             yield Batch(group, feed, mask)
 
 
 def one_class_note(samples: Samples, indices: Iterable[int], subset: str) -> str | None:
-    """A remark for the report, if the `subset` (such as "the calibration subset") has a single class."""
-    if samples.labels is None:
+    """A remark for the report, if the `subset` (such as "the calibration subset") lacks most classes."""
+    try:
+        labels = samples.labels
+    except SetupError:
+        return None  # nothing here needs them, so they may be anything
+    if labels is None:
         return None
-    chosen = samples.labels[list(indices)]
-    if len(chosen) < 2 or (chosen != chosen[0]).any() or (samples.labels == chosen[0]).all():
+    chosen = labels[list(indices)]
+    seen = len(np.unique(chosen))
+    # Against as many samples from all over, since a small subset of shuffled data lacks classes too.
+    elsewhere = len(np.unique(np.random.default_rng(0).choice(labels, len(chosen), replace=False)))
+    if seen == 1 < len(chosen) and (labels != chosen[0]).any():
+        holds = f"one class only: all {len(chosen)} samples are of class {chosen[0]}"
+    elif 2 * seen <= elsewhere:
+        holds = f"only {seen} of {len(np.unique(labels))} classes"
+    else:
         return None
-    return (
-        f"{subset} holds one class only: all {len(chosen)} samples are of class {chosen[0]}; "
-        "the dataset seems sorted by class, so shuffle it or take more of it"
-    )
-
-
-def as_labels(values: Array, source: str) -> Labels:
-    """Class numbers, from an array of any numeric type."""
-    if values.ndim == 0 or values.size != len(values):
-        raise Failure(f"{source}: labels of shape {list(values.shape)}; expected one class number a sample")
-    if values.dtype.kind not in "biuf":
-        raise Failure(f"{source}: the labels are of type {values.dtype}; expected class numbers")
-    values = values.reshape(-1)
-    with np.errstate(invalid="ignore"):
-        labels = values.astype(np.int64)
-        wrong = np.flatnonzero((labels != values) | (labels < 0))
-    if wrong.size:
-        raise Failure(f"{source}: the label of sample {wrong[0]} is {values[wrong[0]]}, not a class number")
-    return labels
+    return f"{subset} holds {holds}; the dataset seems sorted by class, so shuffle it or take more of it"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_model_matrix.datasets.lines import Line, filled_lines, read_lines, shorten
-from pytest_model_matrix.errors import Failure, suggest
+from pytest_model_matrix.errors import SetupError, suggest
 
 _DELIMITERS = "\t,;|"
 _MAX_TITLE_LINES = 20
@@ -34,14 +34,19 @@ class Table(ABC):
     def has(self, column: str) -> bool: ...
 
 
-def open_table(path: str, known_column: str, quoted: bool | None) -> Table:
-    """The header is the first line that names `known_column`, which also shows the delimiter."""
+def open_table(path: str, known_column: str, quoted: bool | None, columns: Sequence[str] = ()) -> Table:
+    """The header is the first line that names `known_column`, which also shows the delimiter.
+
+    A table that has no header is given its `columns`.
+    """
     top = list(itertools.islice(filled_lines(path), _MAX_TITLE_LINES))
     if not top:
-        raise Failure(f"{path}: the dataset is empty: it holds no samples")
-    if top[0].text.lstrip().startswith(("{", "[")):
+        raise SetupError(f"{path}: the dataset is empty: it holds no samples")
+    if not columns and top[0].text.lstrip().startswith(("{", "[")):
         return JsonLines(path)
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD_LENGTH))
+    if columns:
+        return _without_header(path, top[0], quoted, columns)
     for position, line in enumerate(top):
         # A lone column has no delimiter; the suffix still says whether quotes are syntax.
         delimiters = [it for it in _DELIMITERS if it in line.text]
@@ -54,10 +59,20 @@ def open_table(path: str, known_column: str, quoted: bool | None) -> Table:
     raise _no_column(path, known_column, _header(top[0], max(_DELIMITERS, key=top[0].text.count)))
 
 
+def _without_header(path: str, first: Line, quoted: bool | None, columns: Sequence[str]) -> Table:
+    usual = "," if path.lower().endswith(".csv") else "\t"
+    delimiter = next((it for it in usual + _DELIMITERS if len(_header(first, it)) == len(columns)), usual)
+    if [name.casefold() for name in _header(first, delimiter)] == [name.casefold() for name in columns]:
+        return Delimited(path, first, delimiter, quoted)
+    return Delimited(path, Line(0, 0, ""), delimiter, quoted, columns)
+
+
 class Delimited(Table):
-    def __init__(self, path: str, header: Line, delimiter: str, quoted: bool | None) -> None:
+    def __init__(
+        self, path: str, header: Line, delimiter: str, quoted: bool | None, columns: Sequence[str] = ()
+    ) -> None:
         self.path = path
-        self.columns = _header(header, delimiter)
+        self.columns = columns or _header(header, delimiter)
         self._header = header
         self._delimiter = delimiter
         if quoted is None:
@@ -73,9 +88,10 @@ class Delimited(Table):
         for row in self._records(self._quoted, start):
             place = f"{self.path}:{row.number}"
             if len(row.cells) <= max(positions) or any(cell.strip() for cell in row.cells[width:]):
+                names = "the header" if self._header.text else "'columns'"
                 hint = f"; put quotes around text that holds {self._delimiter!r}"
-                raise Failure(
-                    f"{place}: {len(row.cells)} fields, but the header has {width}"
+                raise SetupError(
+                    f"{place}: {len(row.cells)} fields, but {names} has {width}"
                     + (hint if len(row.cells) > width else "")
                 )
             yield Row(row.number, row.offset, [row.cells[position] for position in positions])
@@ -85,12 +101,12 @@ class Delimited(Table):
         if not positions:
             raise _no_column(self.path, column, self.columns)
         if len(positions) > 1:
-            raise Failure(f"{self.path}:{self._header.number}: two columns are named {column!r}")
+            raise SetupError(f"{self.path}:{self._header.number}: two columns are named {column!r}")
         return positions[0]
 
     def _records(self, quoted: bool, start: tuple[int, int] | None = None) -> Iterator[Row]:
-        lines = read_lines(self.path, *(start or (self._header.number, self._header.offset)))
-        if start is None:
+        lines = read_lines(self.path, *(start or (self._header.number or 1, self._header.offset)))
+        if start is None and self._header.text:
             next(lines)
         taken: list[Line] = []
 
@@ -113,7 +129,7 @@ class Delimited(Table):
                     yield Row(taken[0].number, taken[0].offset, cells)
                 taken.clear()
         except csv.Error as error:
-            raise Failure(
+            raise SetupError(
                 f"{self.path}:{taken[0].number}: a quote is not closed where its field ends ({error}); "
                 "double the quotes inside a field, or say 'quoted: false' if all quotes are text"
             ) from None
@@ -144,7 +160,7 @@ class Delimited(Table):
         row, cell = doubtful
         if not _QUOTED_FIELD.fullmatch(cell) and len(self.columns) > 1:
             return False
-        raise Failure(
+        raise SetupError(
             f"{self.path}:{row.number}: the quotes in {shorten(cell, 40)} may be text or a spreadsheet's "
             "quoting: say 'quoted: false' to keep them, or 'quoted: true'"
         )
@@ -168,9 +184,9 @@ class JsonLines(Table):
             record = json.loads(line.text)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is too large")
-            raise Failure(f"{self.path}:{line.number}: expected one JSON object a line: {cause}") from None
+            raise SetupError(f"{self.path}:{line.number}: expected one JSON object a line: {cause}") from None
         if not isinstance(record, dict):
-            raise Failure(f"{self.path}:{line.number}: expected one JSON object a line")
+            raise SetupError(f"{self.path}:{line.number}: expected one JSON object a line")
         return record
 
     def _cell(self, record: dict[str, Any], column: str, line: Line) -> str:
@@ -180,7 +196,7 @@ class JsonLines(Table):
             raise _no_column(place, column, names)
         value = record[names[positions[0]]]
         if value is None or isinstance(value, list | dict):
-            raise Failure(f"{place}: {column!r} is {shorten(json.dumps(value), 40)}, not text or a number")
+            raise SetupError(f"{place}: {column!r} is {shorten(json.dumps(value), 40)}, not text or a number")
         return value if isinstance(value, str) else json.dumps(value)
 
 
@@ -194,6 +210,8 @@ def _positions(column: str, names: Sequence[str]) -> list[int]:
     return exact or [position for position, name in enumerate(names) if name.casefold() == column.casefold()]
 
 
-def _no_column(place: str, column: str, names: Sequence[str]) -> Failure:
+def _no_column(place: str, column: str, names: Sequence[str]) -> SetupError:
     listed = shorten(", ".join(map(repr, names)), 200)
-    return Failure(f"{place}: no column named {column!r}{suggest(column, names)}; the columns are {listed}")
+    return SetupError(
+        f"{place}: no column named {column!r}{suggest(column, names)}; the columns are {listed}"
+    )

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from pytest_model_matrix.datasets.keys import TokenizerKeys
 from pytest_model_matrix.datasets.lines import read_lines
-from pytest_model_matrix.datasets.text import Text
-from pytest_model_matrix.errors import Failure, needs_extra
+from pytest_model_matrix.errors import SetupError, needs_extra
 
 with needs_extra("text", "tokenizers 1.0 or newer"):
     from tokenizers import Encoding, Padding, Tokenizer, Truncation, set_max_threads
@@ -20,15 +20,15 @@ _SPECIAL_TOKEN = re.compile(r"\[.+\]|<.+>")
 
 
 class TextEncoder:
-    def __init__(self, keys: Text) -> None:
+    def __init__(self, keys: TokenizerKeys, max_length: int | None = None) -> None:
         set_max_threads(1)  # by default it takes every core, whatever the test was given
         self._path = keys.tokenizer
         try:
             tokenizer = _load(keys)
             self._compiled = tokenizer.compile()
         except (ValueError, OSError) as error:
-            raise Failure(f"{self._path}: cannot be read as a tokenizer: {error}") from None
-        self._max_length = keys.max_length
+            raise SetupError(f"{self._path}: cannot be read as a tokenizer: {error}") from None
+        self._max_length = max_length
         self._own_truncation = tokenizer.truncation or Truncation(_DEFAULT_MAX_LENGTH)
         pad_ids = (self._compiled.token_to_id(token) for token in _PAD_TOKENS)
         self._own_padding = tokenizer.padding or Padding(pad_id=next(filter(None, pad_ids), 0))
@@ -43,10 +43,24 @@ class TextEncoder:
         try:
             return self._compiled.encode_batch(inputs, padding=padding, truncation=truncation)
         except ValueError as error:
-            raise Failure(f"{self._path}: cannot encode text in {limit} tokens: {error}") from None
+            raise SetupError(f"{self._path}: cannot encode text in {limit} tokens: {error}") from None
+
+    @property
+    def pad_id(self) -> int:
+        return self._own_padding.pad_id
+
+    def plain_ids(self, text: str) -> list[int]:
+        """All of its tokens, and no special ones."""
+        return list(self._compiled.encode(text, add_special_tokens=False, padding=None, truncation=None).ids)
+
+    def special_ids(self) -> tuple[list[int], list[int]]:
+        """The tokens that go before a text, and those that go after it."""
+        plain, whole = self.plain_ids("a"), list(self._compiled.encode("a", padding=None).ids)
+        start = next(at for at in range(len(whole) + 1) if whole[at : at + len(plain)] == plain)
+        return whole[:start], whole[start + len(plain) :]
 
 
-def _load(keys: Text) -> Tokenizer:
+def _load(keys: TokenizerKeys) -> Tokenizer:
     lines = [line.text for line in read_lines(keys.tokenizer)]
     if not keys.tokenizer.lower().endswith(".json"):
         return _bert_tokenizer([line.rstrip("\r\n") for line in lines], keys.lowercase)

@@ -11,12 +11,13 @@ from pytest_model_matrix.datasets import QUICK_READERS
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.keys import Keys
 from pytest_model_matrix.kinds.command import CommandKeys, ScriptKeys
-from pytest_model_matrix.kinds.comparison import Quant2Keys, QuantKeys
+from pytest_model_matrix.kinds.comparison import CompareKeys, Quant2Keys, QuantKeys
 from pytest_model_matrix.kinds.dot import DotKeys
 from pytest_model_matrix.kinds.golden import GoldenKeys
 from pytest_model_matrix.kinds.graph import GraphKeys
 from pytest_model_matrix.kinds.parity import ParityKeys
 from pytest_model_matrix.kinds.save import SaveKeys
+from pytest_model_matrix.tasks import DEFAULT_SCORING
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,15 @@ def _built_in(name: str, keys: type[Keys], *preload: str) -> Kind:
     return Kind(name, keys, f"{module}:run", (module, *preload))
 
 
+_FOR_COMPARISONS = (*QUICK_READERS, DEFAULT_SCORING)
+
 BUILTIN_KINDS = [
     Kind("command", CommandKeys, None),
     Kind("script", ScriptKeys, None),
-    _built_in("quant", QuantKeys, *QUICK_READERS),
-    _built_in("quant2", Quant2Keys, *QUICK_READERS),
-    _built_in("nlp", Quant2Keys, *QUICK_READERS),
+    _built_in("quant", QuantKeys, *_FOR_COMPARISONS),
+    _built_in("quant2", Quant2Keys, *_FOR_COMPARISONS),
+    _built_in("nlp", Quant2Keys, *_FOR_COMPARISONS),
+    _built_in("compare", CompareKeys, *_FOR_COMPARISONS),
     _built_in("save", SaveKeys),
     _built_in("dot", DotKeys),
     _built_in("golden", GoldenKeys),

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import inspect as types
 
 from pytest_model_matrix.errors import HarnessError, suggest
-from pytest_model_matrix.keys import KeyProblem
+from pytest_model_matrix.keys import USERS_OWN, KeyProblem
 from pytest_model_matrix.matrix import names, scalars
 from pytest_model_matrix.matrix.nodes import (
     Invalid,
@@ -75,6 +75,8 @@ class Converter:
         role, info = role_of(info), bare(info)
         if role == "dataset" and isinstance(node, Scalar):
             return self._dataset(node)
+        if role == "task" and isinstance(node, Scalar):
+            node = Mapping(node.place, {"name": node}, {"name": node.place}, node.has_names, size=2, depth=1)
         if isinstance(info, types.UnionType):
             return self._union(node, info.types, key)
         if isinstance(info, types.AnyType):
@@ -185,10 +187,22 @@ class Converter:
         if field not in node.entries:
             raise self._problems.add(node.place, f"missing {field!r}: one of {', '.join(by_tag)}")
         tag = self._problems.text(node.entries[field])
+        if ":" in tag and USERS_OWN in by_tag:
+            return self._users_own(node, by_tag[USERS_OWN], field)
         if tag not in by_tag:
             hint = suggest(tag, by_tag) or f"; it is one of {', '.join(by_tag)}"
             raise self._problems.add(node.entries[field].place, f"unknown {field} {tag!r}{hint}")
         return self.struct(node, by_tag[tag], field)
+
+    def _users_own(self, node: Mapping, struct: type, tag_field: str) -> Any:
+        """The keys that the struct does not know are settings for the user's class."""
+        fields = fields_of(struct)
+        values = {"source": self.convert(node.entries[tag_field], fields["source"].type, tag_field)}
+        settings = {key: it for key, it in node.entries.items() if key != tag_field}
+        for key in (fields.keys() - {"source", "settings"}) & settings.keys():
+            values[key] = self.convert(settings.pop(key), fields[key].type, key)
+        values["settings"] = {key: self._untyped(it) for key, it in settings.items()}
+        return self.build(struct, values, node.place, node.key_places.get)
 
     def _untyped(self, node: Node) -> Any:
         if isinstance(node, Sequence):
@@ -206,6 +220,8 @@ class Converter:
         text = self.final_text(node.text, node.place) if node.has_names else node.text
         if role == "duration":
             return scalars.duration(text)
+        if role == "share":
+            return scalars.share(text)
         if type(info) in _READERS:
             return _READERS[type(info)][0](text)
         return _choices(info).get(text)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}")
 _NUMBER = re.compile(
@@ -23,6 +24,13 @@ def number(text: str) -> float | None:
     if not _NUMBER.fullmatch(text):
         return None
     return float(text.lower().replace("_", "").replace(".inf", "inf").replace(".nan", "nan"))
+
+
+def share(text: str) -> float | None:
+    """A number, or a percentage."""
+    value = number(text.removesuffix("%").rstrip())
+    # In decimal, so that 0.7% is exactly what 0.007 is.
+    return float(Decimal(repr(value)) / 100) if value is not None and text.endswith("%") else value
 
 
 def boolean(text: str) -> bool | None:

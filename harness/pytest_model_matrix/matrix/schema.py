@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import inspect as types
 
 from pytest_model_matrix.datasets import Dataset
-from pytest_model_matrix.keys import ModelPath
+from pytest_model_matrix.keys import USERS_OWN, ModelPath
 from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.matrix.converter import bare, fields_of, role_of
 from pytest_model_matrix.matrix.definitions import CommonKeys
@@ -91,6 +91,8 @@ def _of(info: types.Type) -> Schema:
     described = (info.extra_json_schema or {}) if isinstance(info, types.Metadata) else {}
     if role_of(info) == "dataset":
         return {"anyOf": [_TEXT, {"$ref": "#/definitions/dataset"}], **described}
+    if role_of(info) == "task":
+        return {"anyOf": [_TEXT, _of_bare(bare(info))], **described}
     return {**_of_bare(bare(info)), **described}
 
 
@@ -98,9 +100,11 @@ def _of_bare(info: types.Type) -> Schema:
     match info:
         case types.UnionType():
             return {"anyOf": [_of(member) for member in info.types]}
+        case types.StructType(tag=tag, tag_field=str(field)) if tag == USERS_OWN:
+            return {"type": "object", "properties": {field: {"pattern": ":"}}, "required": [field]}
         case types.StructType():
-            tag = {info.tag_field: {"const": info.tag}} if info.tag_field else {}
-            return {"anyOf": [_object(tag | _properties(info.cls)), _WITH_A_NAME]}
+            tagged = {info.tag_field: {"const": info.tag}} if info.tag_field else {}
+            return {"anyOf": [_object(tagged | _properties(info.cls)), _WITH_A_NAME]}
         case types.DictType():
             return {"anyOf": [_table(_of(info.value_type)), _WITH_A_NAME]}
         case types.ListType() | types.VarTupleType():

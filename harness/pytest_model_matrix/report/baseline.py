@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from pytest_model_matrix.report.comparisons import comparisons_of
-from pytest_model_matrix.report.phrases import duration, points
+from pytest_model_matrix.report.phrases import duration
 from pytest_model_matrix.results import Outcome, Report, Result
 
 # A time counts as changed when it differs by both, since less is noise on a CI machine.
@@ -77,20 +77,24 @@ def _outcome_change(before: Result, now: Result) -> list[Change]:
     return [Change(trend, now, f"{before.outcome} → {now.outcome}")]
 
 
-def losses(result: Result) -> dict[str, float]:
-    """The loss against each reference."""
+def losses(result: Result) -> dict[tuple[str, str], float]:
+    """The loss by metric and reference."""
+    rows = comparisons_of(result)
     return {
-        row.against: row.difference.loss for row in comparisons_of(result) if row.difference.loss is not None
+        (it.headline.name, it.against): it.difference.loss for it in rows if it.difference.loss is not None
     }
 
 
 def _loss_change(before: Result, now: Result) -> list[Change]:
     earlier = losses(before)
-    for against, loss in losses(now).items():
-        was = earlier.get(against, loss)
-        if points(was) != points(loss):
-            detail = f"{points(was)} → {points(loss)} points against {against}"
-            return [Change(Trend.WORSE if loss > was else Trend.BETTER, now, detail)]
+    for row in comparisons_of(now):
+        metric, loss = row.headline, row.difference.loss
+        was = earlier.get((metric.name, row.against))
+        if loss is not None and was is not None and metric.shown_loss(was) != metric.shown_loss(loss):
+            change = f"{metric.shown_loss(was)} → {metric.shown_loss(loss)} {metric.loss_unit or metric}"
+            return [
+                Change(Trend.WORSE if loss > was else Trend.BETTER, now, f"{change} against {row.against}")
+            ]
     return []
 
 

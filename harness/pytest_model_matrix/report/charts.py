@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pytest_model_matrix.report.comparisons import ComparisonRow
+from pytest_model_matrix.report.comparisons import ComparisonTable
 from pytest_model_matrix.results import Result
 
 # One ruined model must not squeeze the others to a dot: the axis ends at this many times the allowance.
@@ -45,19 +45,20 @@ class Timeline(NamedTuple):
     seconds: float
 
 
-def loss_axis(comparisons: Sequence[ComparisonRow]) -> Axis:
-    differences = [comparison.difference for comparison in comparisons]
+def loss_axis(table: ComparisonTable) -> Axis:
+    differences = [comparison.difference for comparison in table.rows]
     values = _finite([value for one in differences for value in (0, one.loss, *(one.interval or ()))])
     allowed = max(_finite([0, *(one.allowed for one in differences)]))
-    reach = LOSS_AXIS_REACH * allowed or 1
+    reach = LOSS_AXIS_REACH * allowed or max([1, *map(abs, values)])
     high = max(allowed, min(max(values, default=0), reach), 0.001)
     low = max(min(values, default=0), -reach)
     margin = MARGIN * (high - low)
-    return Axis(low - margin, high + margin, lambda loss: f"{100 * loss:g}")
+    scale = 100 if table.headline.unit == "%" else 1
+    return Axis(low - margin, high + margin, lambda loss: f"{scale * loss:g}")
 
 
-def speedup_axis(comparisons: Sequence[ComparisonRow]) -> Axis:
-    high = max(_finite([1, *(comparison.difference.speedup for comparison in comparisons)]))
+def speedup_axis(table: ComparisonTable) -> Axis:
+    high = max(_finite([1, *(comparison.difference.speedup for comparison in table.rows)]))
     return Axis(0, high * (1 + MARGIN), lambda speedup: f"{speedup:g}x", ticks_at_most=4)
 
 

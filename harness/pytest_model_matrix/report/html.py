@@ -14,15 +14,13 @@ from markupsafe import Markup
 from pytest_model_matrix.display import counted, printable
 from pytest_model_matrix.report import charts
 from pytest_model_matrix.report.baseline import changes_since, losses, pair_up
-from pytest_model_matrix.report.comparisons import comparisons_in
+from pytest_model_matrix.report.comparisons import comparison_tables
 from pytest_model_matrix.report.junit import flatten
 from pytest_model_matrix.report.merge import failures_of, is_red
 from pytest_model_matrix.report.phrases import (
     duration,
     headline,
     outcome_counts,
-    percent,
-    points,
     rerun_command,
     tally,
     times,
@@ -45,7 +43,9 @@ def write_html(report: Report, path: Path, baseline: Report | None = None) -> No
 
 def _contents(report: Report, baseline: Report | None) -> dict[str, Any]:
     tests = report.tests
-    comparisons = comparisons_in(tests)
+    tables = comparison_tables(tests)
+    for table in tables:
+        table.rows.sort(key=lambda row: not row.result.outcome.is_red)
     numbers = {id(test): number for number, test in enumerate(tests)}
     earlier = {id(now): before for before, now in pair_up(report, baseline) if before} if baseline else {}
     names = Counter(test.name for test in tests)
@@ -58,9 +58,7 @@ def _contents(report: Report, baseline: Report | None) -> dict[str, Any]:
         "started": datetime.fromtimestamp(min(starts), UTC) if starts else None,
         "failures": failures_of(tests),
         "changes": changes_since(report, baseline) if baseline else None,
-        "comparisons": sorted(comparisons, key=lambda comparison: not comparison.result.outcome.is_red),
-        "loss_axis": charts.loss_axis(comparisons),
-        "speedup_axis": charts.speedup_axis(comparisons),
+        "comparisons": [(it, charts.loss_axis(it), charts.speedup_axis(it)) for it in tables],
         "timeline": charts.timeline(tests),
         "listed": sorted(tests, key=lambda test: (not test.outcome.is_red, -test.seconds, test.name)),
         "number_of": lambda test: numbers.get(id(test)),
@@ -73,7 +71,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for function in (counted, duration, headline, percent, points, times):
+    for function in (counted, duration, headline, times):
         environment.filters[function.__name__] = function
     environment.filters.update(tally=tally, flatten=flatten, rerun_command=rerun_command)
     return environment

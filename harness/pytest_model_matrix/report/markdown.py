@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_model_matrix.display import counted, one_line, printable
 from pytest_model_matrix.report.baseline import changes_since
-from pytest_model_matrix.report.comparisons import TEXT_COLUMNS, columns, comparisons_in, legend
+from pytest_model_matrix.report.comparisons import TEXT_COLUMNS, comparison_tables
 from pytest_model_matrix.report.merge import failures_of, is_red
 from pytest_model_matrix.report.phrases import duration, headline, tally
 from pytest_model_matrix.report.storage import write_file
@@ -67,11 +67,13 @@ def _changes(report: Report, baseline: Report) -> list[str]:
 
 
 def _comparisons(tests: Sequence[Result]) -> list[str]:
-    comparisons = comparisons_in(tests)
-    table = columns(comparisons)
-    blocks = _table(table, users_text=("comparison",), numbers=table.keys() - TEXT_COLUMNS)
-    if remarks := legend(comparisons):
-        blocks.append(f"({'; '.join(remarks)})")
+    blocks = []
+    for comparisons in comparison_tables(tests):
+        # A user's task chooses its metrics' names and units.
+        table = {_plain(heading): cells for heading, cells in comparisons.columns().items()}
+        table |= {it: list(map(_plain, cells)) for it, cells in table.items() if it != "comparison"}
+        blocks += _table(table, users_text=("comparison",), numbers=table.keys() - TEXT_COLUMNS)
+        blocks += map(_plain, comparisons.legend())
     return blocks
 
 
@@ -97,6 +99,10 @@ def _table(
     if total > MAX_ROWS:
         blocks.append(f"The HTML and JSON reports have the other {counted(total - MAX_ROWS, 'row')}.")
     return blocks
+
+
+def _plain(text: str) -> str:
+    return _cell(text) if re.search(r"[][<>|`@&#\\:\n]", text) else text
 
 
 def _cell(text: str) -> str:

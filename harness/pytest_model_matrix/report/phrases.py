@@ -11,14 +11,6 @@ def headline(result: Result) -> str:
     return result.reason.strip().partition("\n")[0]
 
 
-def percent(fraction: float | None) -> str:
-    return "" if fraction is None else f"{fraction:.2%}"
-
-
-def points(fraction: float | None) -> str:
-    return "" if fraction is None else f"{100 * fraction:z.2f}"
-
-
 def times(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.2f}x"
 

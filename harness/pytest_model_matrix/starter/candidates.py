@@ -11,8 +11,8 @@ from pytest_model_matrix.datasets.image_bin import ImageBin
 from pytest_model_matrix.datasets.images import Images
 from pytest_model_matrix.datasets.inputs import ModelInput
 from pytest_model_matrix.datasets.keys import DatasetKeys
+from pytest_model_matrix.datasets.labels import LABEL_NAMES
 from pytest_model_matrix.datasets.npz import Npz
-from pytest_model_matrix.datasets.samples import LABEL_NAMES
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
 from pytest_model_matrix.datasets.text import Text
 

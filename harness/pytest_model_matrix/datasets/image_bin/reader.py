@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pytest_model_matrix.datasets.image_bin import ImageBin
-from pytest_model_matrix.datasets.rows import Rows, StoredImages, reading
-from pytest_model_matrix.datasets.samples import Samples, as_labels
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.datasets.labels import StoredLabels
+from pytest_model_matrix.datasets.lines import reading
+from pytest_model_matrix.datasets.rows import Rows, StoredImages
+from pytest_model_matrix.datasets.samples import Samples
+from pytest_model_matrix.errors import SetupError
 
 _PIXEL = np.dtype("<f4")
 _INTEGER = np.dtype("<i8")
@@ -20,11 +22,13 @@ def open_samples(keys: ImageBin) -> Samples:
     with reading(path, "image_bin"):
         size = os.path.getsize(path)
         if size < _INTEGER.itemsize:
-            raise Failure(f"{path}: the dataset is empty: {size} bytes cannot even hold the count of images")
+            raise SetupError(
+                f"{path}: the dataset is empty: {size} bytes cannot even hold the count of images"
+            )
         count = int(np.fromfile(path, _INTEGER, count=1)[0])
         _check_size(path, size - _INTEGER.itemsize, count, shape)
         rows = Rows(path, open(path, "rb"), _INTEGER.itemsize, _PIXEL, (count, *shape))  # noqa: SIM115
-        labels = as_labels(np.fromfile(path, _INTEGER, offset=rows.end), path)
+    labels = StoredLabels(path, lambda: np.fromfile(path, _INTEGER, offset=rows.end))
     return StoredImages(keys, rows, labels, channels_last=False)
 
 
@@ -45,7 +49,7 @@ def _check_size(path: str, size: int, count: int, shape: Sequence[int]) -> None:
         cause = f"its size fits images of {values} values, so check 'shape'"
     else:
         cause = "it is cut short, or 'shape' is wrong" if size < expected else "check 'shape'"
-    raise Failure(
+    raise SetupError(
         f"{path}: {count} images of shape {list(shape)} and their labels take {expected} bytes, "
         f"but {size} follow the count: {cause}"
     )

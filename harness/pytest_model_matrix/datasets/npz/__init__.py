@@ -8,3 +8,4 @@ from pytest_model_matrix.keys import doc
 
 class Npz(PixelKeys, frozen=True, kw_only=True, tag="npz"):
     labels: Annotated[str | None, doc("The name of the array of labels, if it is not 'labels'.")] = None
+    classes: Annotated[list[str], doc("Class names in the model's order, for tagging.")] = []

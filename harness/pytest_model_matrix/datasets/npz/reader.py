@@ -6,19 +6,23 @@ import struct
 import tokenize
 import zipfile
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
 from numpy.lib import format as npy
 
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, by_name
+from pytest_model_matrix.datasets.labels import LABEL_NAMES, StoredLabels
+from pytest_model_matrix.datasets.lines import reading
 from pytest_model_matrix.datasets.npz import Npz
-from pytest_model_matrix.datasets.rows import Rows, normalize, reading
-from pytest_model_matrix.datasets.samples import LABEL_NAMES, Samples, as_labels
-from pytest_model_matrix.errors import Failure, suggest
+from pytest_model_matrix.datasets.rows import Rows, normalize
+from pytest_model_matrix.datasets.samples import Samples
+from pytest_model_matrix.errors import SetupError, suggest
 
 # A zip member's local header ends with the lengths of the two fields that come before its data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_SMALL_BYTES = 1 << 22
 
 
 class NpzSamples(Samples):
@@ -27,18 +31,19 @@ class NpzSamples(Samples):
         members = {it.filename[:-4]: it for it in archive.infolist() if it.filename.endswith(".npy")}
         labels_name = keys.labels or "labels"
         if keys.labels and keys.labels not in members:
-            raise Failure(f"{keys.path}: no array named {keys.labels!r}{suggest(keys.labels, members)}")
-        labels = None
-        if labels_name in members:
-            values = _open_array(keys.path, archive, members.pop(labels_name), whole=True)
-            labels = as_labels(np.asarray(values), keys.path)
+            raise SetupError(f"{keys.path}: no array named {keys.labels!r}{suggest(keys.labels, members)}")
+        stored = members.pop(labels_name, None)
+        labels = StoredLabels(keys.path, partial(_open_labels, keys.path, stored)) if stored else None
         if not members:
-            raise Failure(f"{keys.path}: the dataset is empty: it holds no array of samples")
+            raise SetupError(f"{keys.path}: the dataset is empty: it holds no array of samples")
         self._arrays = {name: _open_array(keys.path, archive, it) for name, it in members.items()}
 
         # Arrays of another length, such as a list of class names, matter only if a model asks for them.
         lengths = [len(array) if array.shape else 0 for array in self._arrays.values()]
-        count = len(labels) if labels is not None and len(labels) in lengths else max(lengths)
+        count = max(lengths)
+        if labels is not None and len(set(lengths)) > 1 and len(labels) in lengths:
+            count = len(labels)
+        self.class_names = keys.classes
         super().__init__(keys.path, count, labels)
         if labels is None and len(members) > 1:
             named = (name for name in members if name.lower() in LABEL_NAMES)
@@ -47,7 +52,7 @@ class NpzSamples(Samples):
     def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
         keys = self._keys
         if len(inputs) > 1 and (keys.scale or keys.mean or keys.std):
-            raise Failure(f"{keys.path}: 'scale', 'mean' and 'std' are for a model with one input")
+            raise SetupError(f"{keys.path}: 'scale', 'mean' and 'std' are for a model with one input")
         asked = {it.name for it in inputs}
         usable = {
             name: it for name, it in self._arrays.items() if name in asked or it.shape[:1] == (len(self),)
@@ -56,7 +61,7 @@ class NpzSamples(Samples):
         for name in names:
             shape = self._arrays[name].shape
             if shape[:1] != (len(self),):
-                raise Failure(
+                raise SetupError(
                     f"{keys.path}: the array {name!r} has shape {list(shape)}, "
                     f"but the dataset has {len(self)} samples"
                 )
@@ -69,6 +74,12 @@ def open_samples(keys: Npz) -> Samples:
         return NpzSamples(keys, archive)
 
 
+def _open_labels(path: str, member: zipfile.ZipInfo) -> Rows | Array:
+    with reading(path, "an .npz archive"), zipfile.ZipFile(path) as archive:
+        # Masks are read a sample at a time, like pictures.
+        return _open_array(path, archive, member, whole=member.file_size < _SMALL_BYTES)
+
+
 def _open_array(
     path: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo, whole: bool = False
 ) -> Rows | Array:
@@ -78,15 +89,17 @@ def _open_array(
     try:
         shape, fortran_order, dtype = read_header(stream)
     except (SyntaxError, TypeError, tokenize.TokenError):
-        raise Failure(f"{source} has a damaged header") from None
+        raise SetupError(f"{source} has a damaged header") from None
     if dtype.kind not in "biufU":
-        raise Failure(
+        raise SetupError(
             f"{source} holds {dtype} values, not plain numbers (pickled objects are never loaded); "
             "save it with one shape and a numeric type"
         )
     offset = stream.tell()
     if offset + math.prod(shape) * dtype.itemsize != member.file_size:
-        raise Failure(f"{source} has {member.file_size} bytes, which does not match its shape {list(shape)}")
+        raise SetupError(
+            f"{source} has {member.file_size} bytes, which does not match its shape {list(shape)}"
+        )
     if whole or fortran_order or not shape or 0 in shape:
         with stream:
             return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if fortran_order else "C")

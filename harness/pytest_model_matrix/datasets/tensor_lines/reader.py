@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array, ModelInput
-from pytest_model_matrix.datasets.lines import filled_lines, read_labels, read_lines, shorten
+from pytest_model_matrix.datasets.labels import labels_in_lines
+from pytest_model_matrix.datasets.lines import filled_lines, read_lines, shorten
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.errors import SetupError
 
 
 class TensorLineSamples(Samples):
@@ -26,7 +27,7 @@ class TensorLineSamples(Samples):
             self._numbers.append(line.number)
             self._offsets.append(line.offset)
             self._runs.append(run)
-        super().__init__(keys.path, len(self._offsets), read_labels(keys.labels) if keys.labels else None)
+        super().__init__(keys.path, len(self._offsets), labels_in_lines(keys.labels) if keys.labels else None)
 
     def groups(self, indices: Sequence[int]) -> Iterator[Sequence[int]]:
         # Nothing says which value pads these tensors, and a wrong one would change the predictions.
@@ -37,7 +38,7 @@ class TensorLineSamples(Samples):
         samples = [self._read_sample(index, inputs) for index in indices]
         for index, sample in zip(indices, samples, strict=True):
             if [tensor.shape for tensor in sample] != [tensor.shape for tensor in samples[0]]:
-                raise Failure(f"{self._place(index)}: its shapes differ from the others in its batch")
+                raise SetupError(f"{self._place(index)}: its shapes differ from the others in its batch")
         return [np.concatenate(tensors) for tensors in zip(*samples, strict=True)]
 
     def describe(self, index: int) -> str:
@@ -49,7 +50,7 @@ class TensorLineSamples(Samples):
     def _read_sample(self, index: int, inputs: Sequence[ModelInput]) -> list[Array]:
         tensors = _tensors(next(read_lines(self.source, self._numbers[index], self._offsets[index])).text)
         if len(tensors) < len(inputs):
-            raise Failure(
+            raise SetupError(
                 f"{self._place(index)}: the line holds {len(tensors)} tensors, "
                 f"but the model takes {len(inputs)}: {', '.join(map(str, inputs))}"
             )
@@ -71,17 +72,19 @@ def _parse(text: str, place: str) -> Array:
     dims_text, colon, values_text = text.partition(":")
     words = dims_text.split()
     if not colon or not words or not all(word.isdecimal() and len(word) < 10 for word in words):
-        raise Failure(f"{place}: expected dims:values, as in '1 3:5 9 2', not {shorten(text, 40)!r}")
+        raise SetupError(f"{place}: expected dims:values, as in '1 3:5 9 2', not {shorten(text, 40)!r}")
     dims = [int(word) for word in words]
     if dims[0] != 1:
-        raise Failure(f"{place}: the first dim is the batch and must be 1, not {dims[0]}")
+        raise SetupError(f"{place}: the first dim is the batch and must be 1, not {dims[0]}")
     values = values_text.split()
     if len(values) != math.prod(dims) or not values:
-        raise Failure(f"{place}: the dims {dims} need {math.prod(dims) or 'some'} values, not {len(values)}")
+        raise SetupError(
+            f"{place}: the dims {dims} need {math.prod(dims) or 'some'} values, not {len(values)}"
+        )
     try:
         return _numbers(values).reshape(dims)
     except ValueError as error:
-        raise Failure(f"{place}: {shorten(str(error))}") from None
+        raise SetupError(f"{place}: {shorten(str(error))}") from None
 
 
 def _numbers(words: list[str]) -> Array:

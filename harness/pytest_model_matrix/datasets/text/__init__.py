@@ -2,14 +2,12 @@
 
 from typing import Annotated
 
-from pytest_model_matrix.datasets.keys import DatasetKeys, Size, check_classes
-from pytest_model_matrix.keys import FilePath, KeyProblem, doc
+from pytest_model_matrix.datasets.keys import Size, TokenizerKeys, check_classes
+from pytest_model_matrix.keys import KeyProblem, doc
 
 
-class Text(DatasetKeys, frozen=True, kw_only=True, tag="text"):
-    library = "tokenizers"
-
-    tokenizer: Annotated[FilePath, doc("A tokenizer.json, or a WordPiece vocab.txt.")]
+class Text(TokenizerKeys, frozen=True, kw_only=True, tag="text"):
+    columns: Annotated[list[str], doc("Names for the columns of a table that has no header row.")] = []
     text: Annotated[list[str], doc("The column of text, or two for pairs. Default: 'text'.")] = []
     label: Annotated[str | None, doc("The column of labels. Default: 'label', if there is one.")] = None
     classes: Annotated[list[str], doc("Class names in the model's order, for labels that are words.")] = []
@@ -19,14 +17,8 @@ class Text(DatasetKeys, frozen=True, kw_only=True, tag="text"):
     quoted: Annotated[
         bool | None, doc("Whether quotes around a field are syntax, as in CSV. Rarely needed, for TSV.")
     ] = None
-    lowercase: Annotated[
-        bool | None, doc("For a vocab.txt. By default, true unless its words have capitals.")
-    ] = None
 
     def __post_init__(self) -> None:
         if len(self.text) > 2:
             raise KeyProblem("text", "'text' names one column, or two for pairs")
         check_classes(self.classes)
-
-    def files(self) -> dict[str, str]:
-        return super().files() | {"tokenizer": self.tokenizer}

@@ -1,172 +1,157 @@
 """The gates of a comparison. Each gives its problems, one a line; a gate that cannot apply is one too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from typing import Any
 
-import numpy as np
+from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.measures import Limit
+from pytest_model_matrix.tasks.comparison import Comparison, exactly, is_defined
+from pytest_model_matrix.tasks.keys import rounding_of
+from pytest_model_matrix.tasks.task import Task
 
-from pytest_model_matrix.datasets.samples import Samples
-from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.kinds.comparison import QuantKeys, Target
-from pytest_model_matrix.kinds.comparison.metrics import Comparison
-from pytest_model_matrix.measures import TargetMetrics
-
-_FEW_TIES = 4
-_MOST_DIGITS = 12
+_MORE_DIGITS = range(10)
 
 
-def require_gates_apply(keys: QuantKeys, targets: list[Target], samples: Samples) -> None:
-    """Fail before anything runs, where the test as written would check less than it seems to."""
-    source, has_labels = samples.source, samples.labels is not None
-    has_other_gates = keys.min_cosine is not None or keys.min_agreement is not None
-    if samples.likely_labels and (keys.sets_accuracy_gates or not has_other_gates):
-        raise Failure(
-            f"{source} has no labels under the usual name, so there is no accuracy to gate: "
-            f"give the dataset `{samples.likely_labels}`, or gate by min_cosine or min_agreement alone"
-        )
-    if not has_labels and not has_other_gates:
-        raise Failure(
-            f"{source} has no labels, so there is no accuracy to gate: set min_cosine or min_agreement"
-        )
-    if not has_labels and keys.expect_accuracy is not None:
-        raise Failure(f"expect_accuracy cannot apply: {source} has no labels")
-    for target in _expectations(keys, targets):
-        if target not in targets:
-            raise Failure(f"expect_accuracy names {target}, but this test runs only {' and '.join(targets)}")
+def limits_in_force(
+    task: Task, limits: Sequence[Limit], targets: Sequence[str], notes: list[str]
+) -> list[Limit]:
+    """Raises before anything runs, where the test as written would check less than it seems to."""
+    of_pairs = [metric.name for metric in task.metrics if metric.of_pair]
+    on_pairs = [limit for limit in limits if limit.metric in of_pairs]
+    written = [limit for limit in limits if limit not in on_pairs and not limit.is_default]
+    if not task.is_scored:
+        source, named = task.samples.source, task.samples.likely_labels
+        other_gates = f"gate {' or '.join(of_pairs)}" if of_pairs else "give it labels"
+        if named and (written or not on_pairs):
+            raise SetupError(
+                f"{source} has no labels under the usual name, so there is no accuracy to gate: "
+                f"give the dataset `{named}`" + (f", or {other_gates} alone" if of_pairs else "")
+            )
+        if not on_pairs:
+            raise SetupError(f"{source} has no labels, so there is no accuracy to gate: {other_gates}")
+        # The old suite's thresholds stand in defaults that tests without labels share.
+        for limit in written:
+            if limit.rule in ("expect", limit.key):
+                raise SetupError(f"{_name(limit)} cannot apply: {source} has no labels")
+        if written:
+            notes.append("the dataset has no labels, so the thresholds on accuracy do not apply")
+        return on_pairs
+    for limit in written:
+        if limit.target and limit.target not in targets:
+            if limit.rule == "expect":
+                raise SetupError(
+                    f"{limit.key} names {limit.target}, but this test runs only {' and '.join(targets)}"
+                )
+            notes.append(
+                f"{limit.key} does not apply: the model has no simulated form, so only fp32 is compared"
+            )
+    return [limit for limit in limits if limit.target in ("", *targets)]
 
 
-def output_problems(comparison: Comparison, *, samples_differ: Callable[[], bool]) -> list[str]:
-    """What is wrong with the outputs, the likeliest root first."""
-    gates = [_constant_outputs(comparison, samples_differ), _ties(comparison)]
-    if comparison.work.labels is not None:
-        floor, losses = _min_accuracy(comparison), _losses(comparison)
-        gates += [floor, losses] if comparison.references[0] in below_floor(comparison) else [losses, floor]
-        gates.append(_expected_accuracy(comparison))
-    gates += [_agreement(comparison), _cosine(comparison)]
-    return [problem for gate in gates for problem in gate]
+def gate_problems(comparison: Comparison) -> list[str]:
+    """The likeliest root first."""
+    order = ["max_loss", "above", "expect", "min", "max"]
+    if comparison.references[0] in comparison.below_floor:
+        order.insert(0, "above")
+    limits = sorted(comparison.limits, key=lambda limit: order.index(limit.rule))
+    return list(dict.fromkeys(problem for limit in limits for problem in _problems(comparison, limit)))
 
 
-def speed_problems(comparison: Comparison) -> list[str]:
-    wanted, reference = comparison.keys.min_speedup, comparison.references[0]
-    speedup = comparison.differences[reference].speedup
+def speed_problems(wanted: float | None, speedup: float | None, subject: str, reference: str) -> list[str]:
     if wanted is None or (speedup is not None and speedup >= wanted):
         return []
     if speedup is None:
         return ["min_speedup cannot apply: skip_batch_num leaves no batch to time"]
-    found, least = apart(speedup, wanted)
-    return [f"int8 ran {found} times as fast as {reference}; min_speedup is {least}"]
+    found, least = _apart(speedup, wanted, lambda value, more: f"{value:.{2 + more}f}")
+    return [f"{subject} ran {found} times as fast as {reference}; min_speedup is {least}"]
 
 
-def exactly(threshold: float) -> Fraction:
-    """The number as it was typed: 0.1 is a tenth, which the float is not."""
-    return Fraction(repr(threshold))
+def _problems(comparison: Comparison, limit: Limit) -> Iterator[str]:
+    metric = comparison.metric(limit.metric)
+    measured = comparison.likenesses if metric.of_pair else comparison.scores
+    for target, values in measured.items():
+        if values.get(metric.name) is None:
+            yield f"{_name(limit)} cannot apply: these outputs give no {metric}"
+            return
+        if not is_defined(values[metric.name]):
+            pair = f"{comparison.subject} and " if metric.of_pair else ""
+            yield f"the {metric} of {pair}{target} is {values[metric.name]}, which meets no gate"
+            return
+    check = {"max_loss": _losses, "above": _floor, "expect": _expectation}.get(limit.rule, _bounds)
+    yield from check(comparison, limit)
 
 
-def below_floor(comparison: Comparison) -> list[Target]:
-    floor = exactly(comparison.keys.min_accuracy) * comparison.work.count
-    scores = comparison.scores.items()
-    return [target for target, score in scores if score.correct is not None and score.correct <= floor]
+def _losses(comparison: Comparison, limit: Limit) -> Iterator[str]:
+    metric, subject = comparison.metric(limit.metric), comparison.subject
+    for reference in [limit.target] if limit.target else comparison.references:
+        before, after = (comparison.scores[target][metric.name] for target in (reference, subject))
+        loss, allowed = comparison.loss(reference, metric), comparison.allowance(limit, reference)
+        if metric.better == "higher" and metric.least is not None and before <= 0:
+            yield (
+                f"the {metric} of {reference} is {metric.shown(before)}, so no loss could show: "
+                "check the labels, and how the samples are prepared"
+            )
+        elif loss > allowed and limit.relative and before:
+            lost, most = _apart(loss / abs(before), limit.value, lambda it, more: f"{float(it):.{2 + more}%}")
+            change = f"{metric.shown(before)} to {metric.shown(after)}"
+            yield f"{subject} is {lost} worse in {metric} than {reference} ({change}); {most} is allowed"
+        elif loss > allowed:
+            lost, most = _apart(loss, allowed, metric.shown_loss)
+            amount = f"{lost} {metric.loss_unit}".rstrip()
+            yield f"{subject} lost {amount} of {metric} against {reference}; {most} is allowed"
 
 
-def spare_samples(comparison: Comparison, reference: Target) -> Fraction:
-    """How many more samples int8 could lose and pass. Below 0, it fails."""
-    pair = comparison.pairs[reference]
-    allowed = exactly(comparison.allowed_loss(reference)) * comparison.work.count
-    return allowed - (len(pair.lost) - len(pair.gained))
-
-
-def _constant_outputs(comparison: Comparison, samples_differ: Callable[[], bool]) -> Iterator[str]:
-    constant = [target for target, it in comparison.targets.items() if it.records["repeats"].all()]
-    if constant and samples_differ():
-        yield (
-            f"the output of {' and '.join(constant)} is constant: "
-            f"the same values for all {comparison.work.count} samples"
+def _floor(comparison: Comparison, limit: Limit) -> Iterator[str]:
+    metric = comparison.metric(limit.metric)
+    if low := comparison.below(limit):
+        scores = ", ".join(
+            f"{it} {comparison.shown(metric, comparison.scores[it][metric.name])}" for it in low
         )
+        yield f"{metric} is not above {limit.key} ({metric.shown(limit.value)}): {scores}"
 
 
-def _ties(comparison: Comparison) -> Iterator[str]:
-    if comparison.work.labels is None and comparison.keys.min_agreement is None:
-        return
-    count = comparison.work.count
-    for target, score in comparison.scores.items():
-        is_constant = comparison.targets[target].records["repeats"].all()
-        if (score.ties or 0) > max(count // 2, _FEW_TIES):
-            cause = "" if is_constant else "; the output's scale may be too coarse"
-            yield f"the best score of {target} is a tie on {score.ties} of {count} samples{cause}"
-            return
+def _expectation(comparison: Comparison, limit: Limit) -> Iterator[str]:
+    metric, target = comparison.metric(limit.metric), limit.target or comparison.references[0]
+    value, leeway = comparison.scores[target][metric.name], exactly(limit.tolerance)
+    if metric.counted:
+        leeway += Fraction(1, 2 * comparison.count)
+    if abs(value - exactly(limit.value)) > (leeway or exactly(rounding_of(limit.value))):
+        found, expected = _apart(value, limit.value, lambda it, more: comparison.shown(metric, it, more))
+        tolerance = limit.tolerance * (100 if metric.unit == "%" else 1)
+        within = f", within {tolerance:g} {metric.loss_unit}".rstrip() if tolerance else ""
+        yield f"the {metric} of {target} is {found}; {limit.key} is {expected}{within}"
 
 
-def _min_accuracy(comparison: Comparison) -> Iterator[str]:
-    if low := below_floor(comparison):
-        scores = ", ".join(f"{target} {accuracy(comparison.scores[target])}" for target in low)
-        yield f"top-1 is not above min_accuracy ({comparison.keys.min_accuracy:.2%}): {scores}"
-
-
-def _losses(comparison: Comparison) -> Iterator[str]:
-    for reference, difference in comparison.differences.items():
-        if spare_samples(comparison, reference) < 0:
-            lost, allowed = apart(100 * (difference.loss or 0), 100 * comparison.allowed_loss(reference))
-            yield f"int8 lost {lost} points of top-1 against {reference}; {allowed} is allowed"
-
-
-def _expectations(keys: QuantKeys, targets: list[Target]) -> dict[Target, float]:
-    if keys.expect_accuracy is None or isinstance(keys.expect_accuracy, dict):
-        return keys.expect_accuracy or {}
-    return {targets[0]: keys.expect_accuracy}
-
-
-def _expected_accuracy(comparison: Comparison) -> Iterator[str]:
-    keys, count = comparison.keys, comparison.work.count
-    leeway = exactly(keys.accuracy_tolerance) * count + Fraction(1, 2)
-    for target, expected in _expectations(keys, list(comparison.targets)).items():
-        score = comparison.scores[target]
-        if abs((score.correct or 0) - exactly(expected) * count) > leeway:
-            within = f", within {100 * keys.accuracy_tolerance:g} points" if keys.accuracy_tolerance else ""
-            yield (
-                f"the top-1 of {target} is {accuracy(score)}; "
-                f"expect_accuracy is {expected:.2%} ({round(expected * count)}/{count}){within}"
+def _bounds(comparison: Comparison, limit: Limit) -> Iterator[str]:
+    metric, subject = comparison.metric(limit.metric), comparison.subject
+    measured = comparison.likenesses if metric.of_pair else {subject: comparison.scores[subject]}
+    # A float is held against the float that was typed, and a count against the exact number.
+    for target, values in measured.items():
+        value = values[metric.name]
+        bound = limit.value if isinstance(value, float) else exactly(limit.value)
+        if value < bound if limit.rule == "min" else value > bound:
+            more = _digits_apart(value, limit.value, metric.shown)
+            found, gate = (
+                comparison.shown(metric, value, more),
+                f"{limit.key} is {metric.shown(limit.value, more)}",
             )
+            if metric.of_pair:
+                own_words = comparison.task.shortfall(comparison, limit, target, found, gate)
+                yield own_words or f"the {metric} between {subject} and {target} is {found}; {gate}"
+            else:
+                yield f"the {metric} of {subject} is {found}; {gate}"
 
 
-def _agreement(comparison: Comparison) -> Iterator[str]:
-    wanted, count = comparison.keys.min_agreement, comparison.work.count
-    if wanted is None:
-        return
-    if not comparison.has_classes:
-        yield f"min_agreement cannot apply: the output {comparison.work.output!r} does not hold class scores"
-        return
-    for reference, pair in comparison.pairs.items():
-        agreed = int(pair.agrees.sum())
-        if agreed < exactly(wanted) * count:
-            found, least = apart(100 * agreed / count, 100 * wanted)
-            yield (
-                f"int8 agrees with {reference} on {found}% of samples ({agreed}/{count}); "
-                f"min_agreement is {least}%"
-            )
+def _name(limit: Limit) -> str:
+    return f"the gate on {limit.metric}" if limit.key == limit.rule else limit.key
 
 
-def _cosine(comparison: Comparison) -> Iterator[str]:
-    wanted = comparison.keys.min_cosine
-    if wanted is None:
-        return
-    for reference, pair in comparison.pairs.items():
-        if pair.cosines is None:
-            yield f"min_cosine cannot apply: the output {comparison.work.output!r} is a single number"
-            return
-        if below := int(np.sum(pair.cosines < wanted)):
-            found, least = apart(float(pair.cosines.min()), wanted, digits=4)
-            yield (
-                f"the cosine between int8 and {reference} falls to {found}; min_cosine is {least} "
-                f"({below} of {comparison.work.count} samples are under it)"
-            )
+def _digits_apart(found: Any, limit: Any, show: Callable[[Any, int], str]) -> int:
+    return next((more for more in _MORE_DIGITS if show(found, more) != show(limit, more)), _MORE_DIGITS[-1])
 
 
-def accuracy(score: TargetMetrics) -> str:
-    return "" if score.top1 is None else f"{score.top1:.2%} ({score.correct}/{score.samples})"
-
-
-def apart(found: float, limit: float, digits: int = 2) -> tuple[str, str]:
+def _apart(found: Any, limit: Any, show: Callable[[Any, int], str]) -> tuple[str, str]:
     """Both numbers, with as many digits as it takes to tell them apart."""
-    while digits < _MOST_DIGITS and f"{found:.{digits}f}" == f"{limit:.{digits}f}":
-        digits += 1
-    return f"{found:.{digits}f}", f"{limit:.{digits}f}"
+    more = _digits_apart(found, limit, show)
+    return show(found, more), show(limit, more)

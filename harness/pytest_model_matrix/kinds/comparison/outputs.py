@@ -1,80 +1,119 @@
-"""A model's output over a dataset, as blocks that hold one row for each sample and no padding."""
+"""Running a model on batches, and checking what comes out before a task reads it."""
 
+import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.datasets.samples import Batch, Samples
-from pytest_model_matrix.errors import Failure, suggest
+from pytest_model_matrix.errors import Failure, SetupError, suggest
 from pytest_model_matrix.models.sessions import Session
-
-_BLOCK_VALUES = 1 << 16
+from pytest_model_matrix.tasks.task import Block, Task
 
 
 @dataclass(frozen=True)
 class Workload:
     """What every target of a comparison is given, and asked for."""
 
-    samples: Samples
+    task: Task
+    views: Sequence[Samples]  # what the models run on; mostly the dataset itself
     count: int  # the first so many samples
     batch_size: int
     threads: int
-    output: str  # by the quantized model's name for it
+    outputs: list[str]  # by the names that the model under test has for them
     is_only_output: bool  # if so, another model may have another name for it
     checks_all_outputs: bool  # for NaN
     allows_nan_inputs: bool
-    keeps_values: bool  # cosines need them
 
-    @cached_property
-    def labels(self) -> Array | None:
-        return None if self.samples.labels is None else self.samples.labels[: self.count]
-
-    @cached_property
-    def highest_label(self) -> int:
-        return 0 if self.labels is None else int(self.labels.max())
+    @property
+    def samples(self) -> Samples:
+        return self.views[0]
 
 
-def choose_output(session: Session, asked: str | None, *, has_labels: bool) -> str:
+def results_of(session: Session) -> list[str]:
+    """Its outputs, without a decoder's cache of keys and values."""
+    return [name for name in session.output_names if not name.startswith("present.")] or session.output_names
+
+
+def choose_outputs(session: Session, asked: str | None, task: Task) -> list[str]:
     names = session.output_names
     if asked is not None and asked not in names:
-        raise Failure(
+        raise SetupError(
             f"{session.name} has no output {asked!r}{suggest(asked, names)}; it has {', '.join(names)}"
         )
-    # With labels, a wrong guess cannot reach min_accuracy. Without them, nothing would show it.
-    if asked is None and len(names) > 1 and not has_labels:
-        raise Failure(f"{session.name} has several outputs ({', '.join(names)}): say which with 'output'")
-    return asked or names[0]
+    names = results_of(session)
+    if chosen := [asked] if asked else task.choose_outputs(names):
+        return chosen
+    raise SetupError(f"{session.name} has several outputs ({', '.join(names)}): say which with 'output'")
 
 
-def matching_output(session: Session, work: Workload) -> str:
-    """This model's name for the compared output. Outputs are never matched by position."""
-    if work.output in session.output_names:
-        return work.output
-    if work.is_only_output and len(session.outputs) == 1:
-        return session.output_names[0]
+def matching_outputs(session: Session, work: Workload) -> list[str]:
+    """This model's names for the compared outputs, which are never matched by position."""
+    missing = [name for name in work.outputs if name not in session.output_names]
+    if not missing:
+        return work.outputs
+    if work.is_only_output and len(results_of(session)) == 1:
+        return results_of(session)
     raise Failure(
-        f"the quantized model's output {work.output!r} is not among those of {session.name} "
+        f"the output {missing[0]!r} of the model under test is not among those of {session.name} "
         f"({', '.join(session.output_names)}); outputs are matched by name"
     )
 
 
-def output_blocks(session: Session, work: Workload, target: str, records: Array) -> Iterator[Array]:
-    """Run the model, and write each sample's `batch` and `seconds` into `records`."""
-    return _merged(_blocks(session, work, target, records["batch"], records["seconds"]))
+class Runner:
+    """One target's session, which turns a batch into a checked block."""
+
+    def __init__(self, target: str, session: Session, work: Workload) -> None:
+        self.target = target
+        self.session = session
+        self._work = work
+        self._names = matching_outputs(session, work)
+        others = results_of(session) if work.checks_all_outputs else []
+        self._others = [name for name in others if name not in self._names]
+
+    def run(self, batch: Batch) -> tuple[Block, float]:
+        """The block, and the seconds that the model took."""
+        started = time.perf_counter()
+        found = self.session.run(batch.feed, [*self._names, *self._others])
+        seconds = time.perf_counter() - started
+        for name in self._others:
+            require_finite(
+                found[name], batch.indices, self._work.samples, f"the output {name!r} of {self.target}"
+            )
+        outputs = {
+            name: _rows(found[own], batch, f"the output {own!r} of {self.target}")
+            for name, own in zip(self._work.outputs, self._names, strict=True)
+        }
+        first, mask = outputs[self._work.outputs[0]], batch.mask
+        if mask is not None and not _runs_along_tokens(self.session, self._names[0], first, mask):
+            mask = None
+        return Block(self.target, batch.indices, outputs, batch.feed, mask), seconds
 
 
-def _require_no_nan(batch: Batch, samples: Samples) -> None:
+def check_block(block: Block, samples: Samples) -> None:
+    for side in (block, *block.other_sides):
+        for name, values in side.outputs.items():
+            what = f"the output {name!r} of {block.target}"
+            if values.size == 0:
+                raise Failure(f"{what} is empty for {samples.describe(block.indices[0])}")
+            if side.mask is None or values is not side.output:
+                require_finite(values, block.indices, samples, what)
+            elif non_finite(values):  # at padding it does no harm
+                for index, row in zip(block.indices, side.rows(), strict=True):
+                    require_finite(row, [index], samples, what)
+
+
+def require_no_nan(batch: Batch, samples: Samples) -> None:
     """Rounding turns NaN into a number, so no output would show it."""
     for name, values in batch.feed.items():
         if values.dtype.kind == "f" and np.isnan(values).any():
             row = int(np.isnan(values).reshape(len(values), -1).any(axis=1).argmax())
             where = samples.describe(batch.indices[row])
-            raise Failure(f"{samples.source}: the input {name!r} holds NaN, first at {where}")
+            raise SetupError(f"{samples.source}: the input {name!r} holds NaN, first at {where}")
 
 
 def non_finite(values: Any) -> tuple[str, int] | None:
@@ -86,49 +125,23 @@ def non_finite(values: Any) -> tuple[str, int] | None:
     return "NaN" if np.isnan(values[position]) else "an infinite value", int(position[0])
 
 
-def require_finite(values: Any, first: int, samples: Samples, what: str) -> None:
-    """`values` has a row for each sample from `first` on."""
+def require_finite(values: Any, indices: Sequence[int], samples: Samples, what: str) -> None:
     if found := non_finite(values):
         fault, row = found
         raise Failure(
-            f"{what} holds {fault}, first at {samples.describe(min(first + row, len(samples) - 1))}"
+            f"{what} holds {fault}, first at {samples.describe(indices[min(row, len(indices) - 1)])}"
         )
-
-
-def _blocks(session: Session, work: Workload, target: str, numbers: Array, seconds: Array) -> Iterator[Array]:
-    name = matching_output(session, work)
-    others = [other for other in session.output_names if other != name and work.checks_all_outputs]
-    for number, batch in enumerate(session.batches(work.samples, work.batch_size, range(work.count))):
-        if target == "int8" and not work.allows_nan_inputs:
-            _require_no_nan(batch, work.samples)
-        started = time.perf_counter()
-        outputs = session.run(batch.feed, [name, *others])
-        elapsed = time.perf_counter() - started
-        first = batch.indices[0]
-        numbers[first : first + batch.rows] = number
-        seconds[first : first + batch.rows] = elapsed / batch.rows
-        for other in others:
-            require_finite(outputs[other], first, work.samples, f"the output {other!r} of {target}")
-        values = _rows(outputs[name], batch, f"the output {name!r} of {target}")
-        if (
-            batch.mask is not None
-            and work.labels is None
-            and _runs_along_tokens(session, name, values, batch.mask)
-        ):
-            yield from (row[keep][np.newaxis] for row, keep in zip(values, batch.mask, strict=True))
-        else:
-            yield values
 
 
 def _rows(values: Any, batch: Batch, what: str) -> Array:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
-        raise Failure(f"{what} is not a tensor of numbers; choose another with 'output'")
+        raise SetupError(f"{what} is not a tensor of numbers; choose another with 'output'")
     fed = len(next(iter(batch.feed.values())))
     if values.shape[:1] == (fed,):
         return values[: batch.rows]
     if fed == 1:
         return values[np.newaxis]
-    raise Failure(f"{what} has shape {list(values.shape)} for a batch of {fed}: not a row for each sample")
+    raise SetupError(f"{what} has shape {list(values.shape)} for a batch of {fed}: not a row for each sample")
 
 
 def _runs_along_tokens(session: Session, name: str, values: Array, mask: Array) -> bool:
@@ -143,15 +156,14 @@ def _runs_along_tokens(session: Session, name: str, values: Array, mask: Array) 
     return is_an_inputs or not isinstance(declared, int)
 
 
-def _merged(blocks: Iterable[Array]) -> Iterator[Array]:
-    """Join small blocks of one shape: for a small model, numpy's calls cost more than its run."""
-    pending: list[Array] = []
-    size = 0
-    for block in blocks:
-        if pending and (size >= _BLOCK_VALUES or block.shape[1:] != pending[0].shape[1:]):
-            yield np.concatenate(pending)
-            pending, size = [], 0
-        pending.append(block)
-        size += max(block.size, 64)
-    if pending:
-        yield np.concatenate(pending)
+def joined(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Join neighbours of one shape: for a small model, numpy's calls cost more than its run."""
+    for (has_mask, _), group in itertools.groupby(
+        blocks, lambda it: (it.mask is not None, it.output.shape[1:])
+    ):
+        first, *rest = parts = list(group)
+        if has_mask or not rest:
+            yield from parts
+        else:
+            outputs = {name: np.concatenate([it.outputs[name] for it in parts]) for name in first.outputs}
+            yield Block(first.target, range(first.indices[0], rest[-1].indices[-1] + 1), outputs, {}, None)

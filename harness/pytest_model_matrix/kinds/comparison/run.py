@@ -2,49 +2,37 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from pytest_model_matrix.child.context import Context
-from pytest_model_matrix.datasets import dataset_digest, open_dataset
-from pytest_model_matrix.datasets.inputs import model_inputs
+from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.display import message
-from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.kinds.comparison import Quant2Keys, QuantKeys, Target, gates, remarks
+from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.kinds.comparison import CompareKeys, ComparisonKeys, Quant2Keys, QuantKeys
 from pytest_model_matrix.kinds.comparison.diagnosis import (
     Experiment,
     blames_data,
-    causes,
-    flips,
+    evidence,
     run_experiments,
     suspects,
-    worst_reference,
 )
 from pytest_model_matrix.kinds.comparison.diagnosis.noise import noisy_layers
 from pytest_model_matrix.kinds.comparison.diagnosis.saturation import saturation
-from pytest_model_matrix.kinds.comparison.metrics import Comparison
-from pytest_model_matrix.kinds.comparison.outputs import Workload, choose_output
-from pytest_model_matrix.kinds.comparison.predictions import (
-    CachedReference,
-    Predictions,
-    Reference,
-    predict,
-    values_file,
-)
-from pytest_model_matrix.kinds.comparison.remarks import score_table
-from pytest_model_matrix.machine import usable_cores
+from pytest_model_matrix.kinds.comparison.measurement import Measurement, measure
+from pytest_model_matrix.kinds.comparison.outputs import Workload
+from pytest_model_matrix.kinds.comparison.references import Reference
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
+from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
-from pytest_model_matrix.models.sessions import Session
+from pytest_model_matrix.models.sessions import Session, open_session
 
 _SAMPLES_DIAGNOSED = 8
 _SAMPLES_PROFILED = 16
@@ -62,46 +50,66 @@ class _Subject:
     proof: proofs.Proof
 
 
-def run(keys: QuantKeys, context: Context) -> None:
+def run(keys: ComparisonKeys, context: Context) -> None:
     context.stage("opening the dataset")
     samples = open_dataset(keys.dataset)
-    fingerprint = runtime_fingerprint(context.cache)
+    if isinstance(keys, CompareKeys):
+        _compare(keys, samples, context)
+    else:
+        _compare_int8(keys, samples, context)
 
+
+def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
+    context.stage("loading the model")
+    _publish(context, ComparisonMetrics(task=keys.task.title, subject="model"))
+    file, reference = Path(keys.model), Reference("reference", Path(keys.reference), keys.reference_runtime)
+    is_same_model = model_digest(file, context.cache) == model_digest(reference.file, context.cache)
+    if is_same_model and keys.runtime() == reference.runtime:
+        raise SetupError("'model' and 'reference' are one model, run in one way, so no comparison could fail")
+    session = open_session(file, keys.runtime(), threads=context.threads)
+    measured = measure(keys, samples, "model", session, [reference], context, allows_nan_inputs=True)
+    wrong_outputs = measured.output_problems()
+    if problems := [*wrong_outputs, *measured.speed_problems()]:
+        found = run_experiments([lambda _: evidence(measured.comparison)]) if wrong_outputs else []
+        raise Failure(message(problems, measured.table(), found))
+
+
+def _compare_int8(keys: QuantKeys, samples: Samples, context: Context) -> None:
     context.stage("loading int8")
-    subject = _open_subject(keys, context, fingerprint)
-    _publish(context, subject.proof, None)
+    subject = _open_subject(keys, context, runtime_fingerprint(context.cache))
+    proof = subject.proof
+    _publish(
+        context,
+        ComparisonMetrics(
+            task=keys.task.title,
+            integer_kernels=proof.kernels.integer if proof.kernels else {},
+            float_kernels=proof.fallbacks,
+            int8_share=proof.int8_share,
+        ),
+    )
     int8_problems = _int8_problems(keys, subject, context)
-    references = _references(keys, subject.proof)
-    targets: list[Target] = [*(reference.target for reference in references), "int8"]
-    if samples.labels is not None and _compares_embeddings(keys, samples, subject.session):
-        context.note("the output holds no class scores, so min_cosine takes the place of the accuracy gates")
-        samples.labels = None
-    gates.require_gates_apply(keys, targets, samples)
-    work = _workload(keys, samples, subject, context)
-    context.notes.extend(remarks.subset_remarks(keys, samples))
-
-    try:
-        predictions = _predict_all(keys, subject, references, work, context, fingerprint)
-        context.stage("comparing")
-        comparison = Comparison(keys, work, {target: predictions[target] for target in targets})
-    finally:
-        for target in targets:
-            values_file(context.out, target).unlink(missing_ok=True)
-    _publish(context, subject.proof, comparison)
-    context.notes.extend(remarks.result_remarks(comparison))
-
-    wrong_outputs = gates.output_problems(comparison, samples_differ=lambda: _samples_differ(work, subject))
-    int8_problems += _unreached_kernels(keys, subject, work, context)
-    problems = [*wrong_outputs, *int8_problems, *gates.speed_problems(comparison)]
+    references = _references(keys, proof)
+    measured = measure(
+        keys,
+        samples,
+        "int8",
+        subject.session,
+        references,
+        context,
+        allows_nan_inputs=proof.stored.expects_nan,
+    )
+    wrong_outputs = measured.output_problems()
+    int8_problems += _unreached_kernels(keys, subject, measured.work, context)
+    problems = [*wrong_outputs, *int8_problems, *measured.speed_problems()]
     if not problems:
         return
-    table = score_table(comparison.scores)
-    in_float = list(float_nodes(subject.proof.kernels))
+    table = measured.table()
+    in_float = list(float_nodes(proof.kernels))
     context.record_failure(message(problems, table, in_float))
 
     context.stage("diagnosing the failure")
-    experiments = _output_experiments(comparison, subject, references) if wrong_outputs else []
-    experiments.append(lambda _: fallback_causes(subject.file, subject.proof.fallbacks))
+    experiments = _output_experiments(keys, measured, subject, references) if wrong_outputs else []
+    experiments.append(lambda _: fallback_causes(subject.file, proof.fallbacks))
     raise Failure(message(problems, table, run_experiments(experiments), in_float))
 
 
@@ -137,7 +145,7 @@ def _unreached_kernels(keys: QuantKeys, subject: _Subject, work: Workload, conte
         return []
     spread = range(0, work.count, math.ceil(work.count / _SAMPLES_PROFILED))
     feeds = (batch.feed for batch in subject.session.batches(work.samples, work.batch_size, spread))
-    if ops_that_run(subject.file, keys.runtime(), feeds, context.out).isdisjoint(proof.kernels.integer):
+    if ops_that_run(subject.file, keys.runtime(), feeds, context.out).isdisjoint(proof.kernels.proving):
         return [
             f"int8 is not int8: its integer kernels lie in a branch that none of {len(spread)} samples took"
         ]
@@ -148,8 +156,10 @@ def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
     references = []
     if isinstance(keys, Quant2Keys):
         references.append(Reference("fp32", Path(keys.fp32_model), keys.runtime()))
+    if paddles_own := other_form(Path(keys.quant_model), FAKE_QUANT):
+        references.append(Reference("quant", paddles_own))
     # Integer kernels that are stored in the file run at every level, so they cannot be simulated.
-    if not proof.stored.integer:
+    elif not proof.stored.integer:
         references.append(Reference("quant", Path(keys.quant_model)))
     if not references:
         raise Failure(
@@ -159,108 +169,27 @@ def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
     return references
 
 
-def _compares_embeddings(keys: QuantKeys, samples: Samples, session: Session) -> bool:
-    """Whether only likeness is asked, of an output with a row for each token or pixel and so no top-1."""
-    if keys.min_cosine is None or keys.sets_accuracy_gates or keys.expect_accuracy is not None:
-        return False
-    name = choose_output(session, keys.output, has_labels=True)
-    batch = next(session.batches(samples, 1, [0]))
-    values = session.run(batch.feed, [name])[name]
-    return isinstance(values, np.ndarray) and sum(size > 1 for size in values.shape[1:]) > 1
-
-
-def _workload(keys: QuantKeys, samples: Samples, subject: _Subject, context: Context) -> Workload:
-    session, has_labels = subject.session, samples.labels is not None
-    return Workload(
-        samples=samples,
-        count=keys.sample_count(len(samples)),
-        batch_size=keys.batch_size,
-        threads=min(context.threads, usable_cores()),
-        output=choose_output(session, keys.output, has_labels=has_labels),
-        is_only_output=len(session.outputs) == 1,
-        checks_all_outputs=keys.output is None,
-        allows_nan_inputs=subject.proof.stored.expects_nan,
-        keeps_values=keys.min_cosine is not None or not has_labels,
-    )
-
-
-def _predict_all(
-    keys: QuantKeys,
-    subject: _Subject,
-    references: list[Reference],
-    work: Workload,
-    context: Context,
-    fingerprint: str,
-) -> dict[Target, Predictions]:
-    """Shared references come first, as other tests may need them; those that one is computing come last."""
-    cache = context.cache
-
-    def contents(model: Path) -> object:
-        return [fingerprint, dataset_digest(keys.dataset, cache), model_digest(model, cache)]
-
-    def run_now(target: Target, open_model: Callable[[Workload], Session]) -> Predictions:
-        return predict(open_model(work), work, target, context.out)
-
-    context.stage("hashing the dataset and the references")
-    shared: dict[Target, CachedReference] = {}
-    pending: dict[Target, Callable[[], Predictions]] = {}
-    for reference in references:
-        is_timed = keys.min_speedup is not None and reference is references[0]
-        if reference.is_cacheable and not is_timed:
-            digests = functools.partial(contents, reference.file)
-            shared[reference.target] = CachedReference(reference, work, cache, digests)
-            pending[reference.target] = shared[reference.target].predictions
-        else:
-            pending[reference.target] = functools.partial(run_now, reference.target, reference.open)
-    pending["int8"] = functools.partial(run_now, "int8", lambda _: subject.session)
-
-    predictions = {}
-    while pending:
-        free = (
-            target for target in pending if target not in shared or not shared[target].is_being_computed()
-        )
-        target = next(free, None)
-        context.stage(f"running {target}" if target else "waiting for a reference that another test computes")
-        target = target or next(iter(pending))
-        predictions[target] = pending.pop(target)()
-    return predictions
-
-
-def _samples_differ(work: Workload, subject: _Subject) -> bool:
-    """Whether a sound model would give them different outputs."""
-    if work.labels is not None:
-        return bool((work.labels != work.labels[0]).any())
-    inputs = model_inputs(subject.session)
-    first = work.samples.batch([0], inputs)
-    others = (work.samples.batch([index], inputs) for index in range(1, work.count))
-    return any(not np.array_equal(first[name], other[name]) for other in others for name in first)
-
-
-def _publish(context: Context, proof: proofs.Proof, comparison: Comparison | None) -> None:
-    scores = comparison.scores if comparison else {}
-    metrics = ComparisonMetrics(
-        fp32=scores.get("fp32"),
-        quant=scores.get("quant"),
-        int8=scores.get("int8", TargetMetrics(samples=0)),
-        against={str(target): it for target, it in comparison.differences.items()} if comparison else {},
-        integer_kernels=proof.kernels.integer if proof.kernels else {},
-        float_kernels=proof.fallbacks,
-    )
-    context.metrics.update(msgspec.to_builtins(metrics))
+def _publish(context: Context, metrics: ComparisonMetrics) -> None:
+    """What is known before any target has run."""
+    context.metrics.update(msgspec.to_builtins(metrics), against={})
+    context.metrics[metrics.subject] = msgspec.to_builtins(TargetMetrics(samples=0))
 
 
 def _output_experiments(
-    comparison: Comparison, subject: _Subject, references: list[Reference]
+    keys: QuantKeys, measured: Measurement, subject: _Subject, references: list[Reference]
 ) -> list[Experiment]:
-    experiments: list[Experiment] = [lambda _: causes(comparison)]
+    comparison = measured.comparison
+    experiments: list[Experiment] = [lambda _: evidence(comparison)]
     if not blames_data(comparison):
-        work, runtime = comparison.work, comparison.keys.runtime()
+        work, runtime = measured.work, keys.runtime()
         indices = suspects(comparison, _SAMPLES_DIAGNOSED)
         by_target = {reference.target: reference for reference in references}
-        worst = by_target[worst_reference(comparison)]
+        worst = by_target[comparison.worst_reference]
         float_file = by_target["fp32"].file if "fp32" in by_target else None
+        # Training changed a QAT model's weights, so its own unfused layers are the ones to compare with.
+        float_file = other_form(Path(keys.quant_model), FAKE_QUANT) or float_file
         experiments += [
             functools.partial(saturation, subject.file, runtime, worst, work, indices),
             functools.partial(noisy_layers, subject.file, float_file, runtime, work, indices),
         ]
-    return [lambda _: flips(comparison), *experiments]
+    return experiments

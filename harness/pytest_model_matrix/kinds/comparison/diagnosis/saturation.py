@@ -12,8 +12,8 @@ import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.kinds.comparison.outputs import Workload, matching_output
-from pytest_model_matrix.kinds.comparison.predictions import Reference
+from pytest_model_matrix.kinds.comparison.outputs import Workload, matching_outputs
+from pytest_model_matrix.kinds.comparison.references import Reference
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.sessions import Session, open_session
 
@@ -34,7 +34,7 @@ def saturation(
         return
 
     def outputs(session: Session) -> Array:
-        name = matching_output(session, work)
+        name = matching_outputs(session, work)[0]
         each = session.batches(work.samples, 1, indices)
         rows = [session.run(batch.feed, [name])[name][: batch.rows].ravel() for batch in each]
         return np.concatenate(rows).astype(np.float64)

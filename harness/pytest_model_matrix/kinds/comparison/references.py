@@ -1,0 +1,161 @@
+"""The targets that a model is held against. Their predictions are shared through the cache."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pytest_model_matrix.child.context import Context
+from pytest_model_matrix.datasets import dataset_digest
+from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.kinds.comparison import ComparisonKeys
+from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload
+from pytest_model_matrix.kinds.comparison.predictions import Predictions, predict
+from pytest_model_matrix.models.constants import AS_STORED, open_simulated
+from pytest_model_matrix.models.keys import CPU, RuntimeKeys
+from pytest_model_matrix.models.onnx_files import load_model, model_digest, runtime_fingerprint
+from pytest_model_matrix.models.proof import form_of
+from pytest_model_matrix.models.sessions import Session, open_session
+from pytest_model_matrix.store.cache import Cache
+from pytest_model_matrix.store.files import NEVER
+from pytest_model_matrix.store.locks import try_lock
+from pytest_model_matrix.tasks import task_digest
+from pytest_model_matrix.tasks.task import Records
+
+_SECTION = "predictions"
+# Up to here, dequantizing the weights for each batch is quicker than setting up to do it once.
+_FEW_BATCHES = 8
+
+
+@dataclass(frozen=True)
+class Reference:
+    target: str  # "fp32", "quant" or "reference"
+    file: Path
+    runtime: RuntimeKeys = AS_STORED
+
+    def open(self, work: Workload) -> Session:
+        if self.target == "quant":
+            return open_simulated(
+                self.file, work.threads, many_runs=work.count > _FEW_BATCHES * work.batch_size
+            )
+        if self.target == "fp32":
+            form = form_of(load_model(self.file, weights=False))
+            if form.integer or (form.qdq and form.quantized_weights):
+                raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
+        return open_session(self.file, self.runtime, threads=work.threads)
+
+    def runner(self, work: Workload) -> Runner:
+        return Runner(self.target, self.open(work), work)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """A reference's place in the cache."""
+
+    reference: Reference
+    keys: ComparisonKeys
+    work: Workload
+    cache: Cache
+
+    def find(self) -> Predictions | None:
+        folder = self.cache.lookup(_SECTION, self._key)
+        return Predictions.load(folder, cached=True) if folder else None
+
+    def claim(self, locks: ExitStack) -> bool:
+        """False if another test is at work on it."""
+        lock = try_lock(self.cache.computed_entry(_SECTION, self._key).lock_file)
+        if lock is not None:
+            locks.callback(lock.release)
+        return lock is not None
+
+    def store(self, predictions: Predictions) -> Predictions:
+        """After `claim`."""
+        entry = self.cache.computed_entry(_SECTION, self._key)
+        self.cache.hold(entry.data)
+        entry.create(lambda folder: self._fill(folder, predictions), self._label, NEVER)
+        return Predictions(predictions.trace, predictions.records, entry.data)
+
+    def wait(self, compute: Callable[[], Predictions]) -> Predictions:
+        """`compute` is for when the other test gave up."""
+        own: list[Predictions] = []
+
+        def build(folder: Path) -> None:
+            own.append(compute())
+            self._fill(folder, own[0])
+
+        return Predictions.load(self.cache.computed(_SECTION, self._key, build, self._label), cached=not own)
+
+    def _fill(self, folder: Path, predictions: Predictions) -> None:
+        if self._present_key() != self._key:
+            raise SetupError(
+                f"{self.reference.file} or {self.work.samples.source} changed while the test ran"
+            )
+        predictions.move_to(folder)
+
+    @property
+    def _label(self) -> str:
+        return f"{self.reference.target} of {self.reference.file.name} on {self.work.count} samples"
+
+    @cached_property
+    def _key(self) -> object:
+        return self._present_key()
+
+    def _present_key(self) -> object:
+        cache, work, reference = self.cache, self.work, self.reference
+        # Digests stand for these two.
+        settings = {name: it for name, it in vars(work).items() if name not in ("task", "views")}
+        return [
+            [runtime_fingerprint(cache), reference.target, reference.runtime, settings],
+            [dataset_digest(self.keys.dataset, cache), model_digest(reference.file, cache)],
+            [task_digest(self.keys.task, cache), work.task.is_scored, work.task.settled()],
+        ]
+
+
+def predict_all(
+    keys: ComparisonKeys,
+    subject: Runner,
+    references: Sequence[Reference],
+    work: Workload,
+    context: Context,
+    scratch: Path,
+) -> tuple[dict[str, Predictions], dict[str, Records]]:
+    """As `predict` gives. A reference that another test is computing is waited for last."""
+
+    def run(runners: Sequence[Runner]) -> tuple[dict[str, Predictions], dict[str, Records]]:
+        return predict(runners, work, scratch, context.stage, subject.target)
+
+    context.stage("hashing the dataset and the references")
+    side_by_side = not set(work.task.whole_metrics).isdisjoint(work.task.gated)
+    timed = references[0] if keys.min_speedup is not None else None
+    found: dict[str, Predictions] = {}
+    claimed, awaited, running = [], [], []
+    with ExitStack() as locks:
+        for reference in references:
+            shared = _Shared(reference, keys, work, context.cache)
+            # No key covers another provider's device and driver.
+            if side_by_side or reference is timed or reference.runtime.provider != CPU:
+                running.append(reference)
+            elif (ready := shared.find()) is None and not shared.claim(locks):
+                awaited.append(shared)
+            elif ready := ready or shared.find():
+                found[reference.target] = ready
+            else:
+                claimed.append(shared)
+                running.append(reference)
+        # Idle threads spin and caches go cold, so a gated timing takes its turn alone.
+        if timed and not side_by_side:
+            running.remove(timed)
+            found |= run([timed.runner(work)])[0]
+            found |= run([it.runner(work) for it in running])[0] if running else {}
+            running = []
+        context.stage("loading the references")
+        predictions, wholes = run([*(it.runner(work) for it in running), subject])
+        found |= predictions
+        for shared in claimed:
+            found[shared.reference.target] = shared.store(found[shared.reference.target])
+    for shared in awaited:
+        context.stage("waiting for a reference that another test computes")
+        reference = shared.reference
+        found[reference.target] = shared.wait(lambda it=reference: run([it.runner(work)])[0][it.target])  # type: ignore[misc]
+    return {target: found[target] for target in (*(it.target for it in references), subject.target)}, wholes
