@@ -49,7 +49,7 @@ def test_a_model_that_cannot_be_derived_fails_the_run_and_says_why(run):
 def test_a_faulty_dataset_is_an_error_of_its_test(run):
     assert run.outcomes["more_labels"] == "error"
     assert "more labels than samples" in run.tests["more_labels"]["reason"]
-    assert run.outcomes["default_shape"] == "failed"
+    assert run.outcomes["default_shape"] == "error"
     assert "60 images of shape [3, 224, 224]" in run.tests["default_shape"]["reason"]
 
 
