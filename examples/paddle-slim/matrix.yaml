@@ -1,15 +1,14 @@
-# PaddlePaddle's quantization tests of January 2021. This file belongs beside their scripts: see README.md.
+# PaddlePaddle's quantization tests of January 2021. See README.md.
 version: 1
 
 options:
   with_mkldnn: true
+  with_scripts: true   # they need Paddle, and this file beside them
   mirror: http://paddle-inference-dist.bj.bcebos.com/int8
   qat: $mirror/QAT_models
   cpu_threads: 4
+  image_shape: [3, 224, 224]
   ernie_ops: fc,reshape2,transpose2,matmul,elementwise_add
-  unregistered: [test_mkldnn_int8_quantization_strategy, test_auto_pruning, test_filter_pruning]
-  not_on_windows: [test_light_nas, test_weight_quantization_mobilenetv1, test_post_training_quantization_mnist,
-    test_post_training_quantization_lstm_model, test_post_training_quantization_mobilenetv1, test_post_training_quantization_resnet50]
 
 defaults:
   - set: {timeout: 120}
@@ -36,54 +35,60 @@ assets:
   ernie_quant2: {url: $qat/ernie_qat.tar.gz, md5: f7cdf4720755ecf66efbc8044e9922d9}
   gru_quant2: {url: $qat/GRU_quant_acc.tar.gz, md5: cf207f8076dcfb8b74d8b6bdddf9090c}
 
+datasets:
+  imagenet: {format: image_bin, path: $imagenet/data.bin, shape: $image_shape}
+  xnli: {format: tensor_lines, path: $ernie_data/Ernie_dataset/1.8w.bs1, labels: $ernie_data/Ernie_dataset/label.xnli.dev}
+
+models:
+  resnet50_perf: $resnet50_quant2/ResNet50_qat_perf/float
+  ernie_qat: $ernie_quant2/Ernie_qat/float
+
 templates:
   mkldnn: {when: linux and with_mkldnn}
-  comparison: {extends: mkldnn, env: {FLAGS_OMP_NUM_THREADS: $cpu_threads, OMP_NUM_THREADS: $cpu_threads, FLAGS_use_mkldnn: true}}
+  comparison: {extends: mkldnn, threads: $cpu_threads, batch_num: 2, acc_diff_threshold: 0.1}
+  with_fp32: {extends: comparison, batch_size: 10, fp32_diff_threshold: 1}   # Paddle only prints fp32's score
 
 tests:
   test_quant_int8_${model}_mkldnn:
+    kind: quant
     extends: comparison
     matrix: {model: [resnet50, resnet101, googlenet, mobilenetv1, mobilenetv2, vgg16, vgg19]}
-    script: quant_int8_image_classification_comparison.py
-    args: [--quant_model, "${${model}_quant}/model", --infer_data, $imagenet/data.bin,
-           --batch_size, 25, --batch_num, 2, --acc_diff_threshold, 0.1]
+    quant_model: ${${model}_quant}/model
+    dataset: imagenet
+    batch_size: 25
+    min_accuracy: 0
   test_quant2_int8_${id}_mkldnn:
-    extends: comparison
+    kind: quant2
+    extends: with_fp32
     matrix:
       model:
-        - {id: resnet50, quant: $resnet50_quant2/ResNet50_qat_perf/float, fp32: $resnet50_fp32}
+        - {id: resnet50, quant: resnet50_perf, fp32: $resnet50_fp32}
         - {id: resnet50_range, quant: $resnet50_range/ResNet50_qat_range, fp32: $resnet50_fp32}
         - {id: resnet50_channelwise, quant: $resnet50_channelwise/ResNet50_qat_channelwise, fp32: $resnet50_fp32}
         - {id: mobilenetv1, quant: $mobilenetv1_quant2/MobileNet_qat_perf/float, fp32: $mobilenetv1_fp32}
-    script: quant2_int8_image_classification_comparison.py
-    args: [--quant_model, $quant, --fp32_model, $fp32/model, --infer_data, $imagenet/data.bin,
-           --batch_size, 10, --batch_num, 2, --acc_diff_threshold, 0.1]
+    quant_model: $quant
+    fp32_model: $fp32/model
+    dataset: imagenet
   test_quant2_int8_ernie_mkldnn:
-    extends: comparison
-    script: quant2_int8_nlp_comparison.py
-    args: [--quant_model, $ernie_quant2/Ernie_qat/float, --fp32_model, $ernie_fp32/ernie_fp32_model,
-           --infer_data, $ernie_data/Ernie_dataset/1.8w.bs1, --labels, $ernie_data/Ernie_dataset/label.xnli.dev,
-           --batch_size, 10, --batch_num, 2, --acc_diff_threshold, 0.1, --ops_to_quantize, $ernie_ops]
-  save_quant2_model_$id:
+    {kind: nlp, extends: with_fp32, quant_model: ernie_qat, fp32_model: $ernie_fp32/ernie_fp32_model, dataset: xnli, ops_to_quantize: $ernie_ops}
+  save_quant2_model_resnet50: {kind: save, extends: mkldnn, quant_model: resnet50_perf}
+  save_quant2_model_ernie: {kind: save, extends: mkldnn, quant_model: ernie_qat, ops_to_quantize: $ernie_ops}
+  convert_model2dot_ernie: {kind: dot, extends: mkldnn, model: ernie_qat, format: pdf}
+  save_quant2_model_gru:   # onnxruntime has no int8 GRU
     extends: mkldnn
-    matrix:
-      model:
-        - {id: resnet50, quant: $resnet50_quant2/ResNet50_qat_perf/float, saved: ResNet50, more: [--debug]}
-        - {id: ernie, quant: $ernie_quant2/Ernie_qat/float, saved: Ernie, more: [--ops_to_quantize, $ernie_ops]}
-        - {id: gru, quant: $gru_quant2/GRU_quant_acc, saved: GRU, more: [--ops_to_quantize, multi_gru]}
+    when: with_scripts
     script: save_quant_model.py
-    args: [--quant_model_path, $quant, --int8_model_save_path, "$out/${saved}_quant2_int8", $more]
-  convert_model2dot_ernie:
-    extends: mkldnn
-    script: convert_model2dot.py
-    args: [--model_path, $ernie_quant2/Ernie_qat/float, --save_graph_dir, $out/Ernie_quant2_int8_dot_file,
-           --save_graph_name, Ernie_quant2_int8]
-  $stem:
-    discover: test_*.py
-    script: $file
-    when: stem not in unregistered and not (windows and stem in not_on_windows)
+    args: [--quant_model_path, $gru_quant2/GRU_quant_acc, --int8_model_save_path, $out/GRU_quant2_int8, --ops_to_quantize, multi_gru]
+  test_$name:
+    matrix: {name: [graph, imperative_out_scale, imperative_qat, imperative_qat_channelwise, imperative_qat_user_defined,
+      imperative_skip_op, moving_average_abs_max_scale_op, quant2_int8_mkldnn_pass, quantization_mkldnn_pass, quantization_pass,
+      quantization_scale_pass, user_defined_quantization, weight_quantization_mobilenetv1, post_training_quantization_lstm_model,
+      post_training_quantization_mnist, post_training_quantization_mobilenetv1, post_training_quantization_resnet50]}
+    script: test_$name.py
+    when: with_scripts
 
 overrides:
+  - {match: [test_post_training_*, test_weight_quantization_*], set: {when: not windows}}
   - match: [test_quant_int8_resnet101_mkldnn, test_quant_int8_vgg*_mkldnn]
     set: {skip: commented out in Paddle's CMake}
   - match: [test_graph, test_quantization_pass, test_user_defined_quantization, test_imperative_qat,

@@ -44,14 +44,23 @@ def test_timeouts_follow_the_platform_unless_a_test_has_its_own(matrix, platform
     assert (tests["test_imperative_skip_op"].timeout, tests["test_graph"].timeout) == (default, 120)
 
 
-def test_a_comparison_has_paddles_arguments_environment_and_archives(matrix):
-    test = on("linux", matrix)["test_quant_int8_googlenet_mkldnn"]
-    assert " ".join(test.keys.args) == (
-        "--quant_model ${googlenet_quant}/model --infer_data ${imagenet}/data.bin "
-        "--batch_size 25 --batch_num 2 --acc_diff_threshold 0.1"
+@pytest.mark.parametrize(
+    ("name", "kind", "batch_size", "floor"),
+    [
+        ("quant_int8_googlenet", "quant", 25, 0),
+        ("quant2_int8_resnet50", "quant2", 10, 0.5),
+        ("quant2_int8_ernie", "nlp", 10, 0.5),
+    ],
+)
+def test_a_comparison_has_paddles_batches_and_thresholds(matrix, name, kind, batch_size, floor):
+    test = on("linux", matrix)[f"test_{name}_mkldnn"]
+    assert (test.kind.name, test.threads, test.keys.batch_size, test.keys.batch_num) == (
+        kind,
+        4,
+        batch_size,
+        2,
     )
-    assert test.env == {"FLAGS_OMP_NUM_THREADS": "4", "OMP_NUM_THREADS": "4", "FLAGS_use_mkldnn": "true"}
-    assert load_matrix(matrix).assets["googlenet_quant"].url[0].endswith("/GoogleNet_qat_model.tar.gz")
+    assert (test.keys.acc_diff_threshold, test.keys.min_accuracy) == (0.1, floor)
 
 
 def test_the_nightly_and_the_commented_out_tests_are_marked(matrix):

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ import numpy as np
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.models.paddle.attributes import has_no_effect
+from pytest_model_matrix.models.proto import unused_name
 
 T = TypeVar("T")
 
@@ -141,6 +142,9 @@ class Program:
     weights: dict[str, Array]
     quantized: dict[str, Quantized] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._names = set(self.variables)
+
     def rank(self, tensor: str) -> int:
         return len(self.variables[tensor].shape)
 
@@ -158,7 +162,7 @@ class Program:
 
     def like(self, tensor: str, suffix: str) -> str:
         """Declare a new tensor of the same shape."""
-        name = unused_name(f"{tensor}/{suffix}", self.variables)
+        name = unused_name(f"{tensor}/{suffix}", self._names)
         self.variables[name] = self.variables[tensor]
         return name
 
@@ -195,8 +199,3 @@ class Program:
                 needed.update(op.sources)
         self.ops = kept[::-1]
         return needed
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    candidates = (f"{name}_{number}" if number else name for number in itertools.count())
-    return next(it for it in candidates if it not in taken)

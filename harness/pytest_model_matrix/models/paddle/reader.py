@@ -97,14 +97,14 @@ def read_program(files: PaddleFiles) -> Program:
     )
     if not (program.inputs and program.outputs):
         raise SetupError("it has no feed or no fetch op; save it with save_inference_model")
+    program.write_each_tensor_once()
+    program.cut_off_metrics()
+    program.prune()
     for name in (*program.inputs, *program.outputs):
         if name not in variables:
             raise SetupError(f"its input or output {name} is not declared as a tensor")
     if sequences := [it.name for it in tensors if it.type.dense.lod_level and it.name in program.inputs]:
         raise SetupError(f"its input {sequences[0]} is a LoD tensor of sequences, which ONNX does not have")
-    program.write_each_tensor_once()
-    program.cut_off_metrics()
-    program.prune()
     return program
 
 

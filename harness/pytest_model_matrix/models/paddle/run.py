@@ -6,6 +6,7 @@ import numpy as np
 
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.models.onnx_files import write_model
 from pytest_model_matrix.models.paddle import FAKE_QUANT, PLAIN_QDQ, Conversion, PaddleFiles, paddle_files
 from pytest_model_matrix.models.paddle.fake_quant import unify_quantization
 from pytest_model_matrix.models.paddle.fusion import fuse
@@ -35,7 +36,7 @@ def convert(files: PaddleFiles, folder: Path, *, unsigned_weights: bool) -> Path
 
     def write(model: ModelProto, form: str) -> Path:
         file = folder / f"{files.name}{form}"
-        file.write_bytes(model.SerializeToString())
+        write_model(model, file)
         return file
 
     try:

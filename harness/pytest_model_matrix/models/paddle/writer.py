@@ -6,8 +6,8 @@ import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.models.paddle.program import DTYPES, Op, Program, Quantized, unused_name
-from pytest_model_matrix.models.proto import AttributeProto, ModelProto, NodeProto, TensorProto
+from pytest_model_matrix.models.paddle.program import DTYPES, Op, Program, Quantized
+from pytest_model_matrix.models.proto import AttributeProto, ModelProto, NodeProto, TensorProto, unused_name
 
 _OPSET = 19
 _IR_VERSION = 9
@@ -93,9 +93,7 @@ class Writer:
         return f"{op.layer}/{op.type}" if op.layer in self._node_names else op.layer
 
     def _new_tensor(self, what: str) -> str:
-        name = unused_name(f"{self._op.layer}/{what}", self._tensor_names)
-        self._tensor_names.add(name)
-        return name
+        return unused_name(f"{self._op.layer}/{what}", self._tensor_names)
 
     def _node(
         self,
@@ -109,7 +107,6 @@ class Writer:
         node.name = unused_name(name, self._node_names)
         node.attribute.extend(new_attribute(*item) for item in attributes.items())
         self._graph.node.append(node)
-        self._node_names.add(node.name)
         self._written.update(outputs)
 
     def _operand(self, value: Operand) -> str:
