@@ -22,9 +22,9 @@ from pytest_model_matrix.run.folder import RunFolder
 from pytest_model_matrix.run.jobs import Job, Supervisor
 from pytest_model_matrix.run.model_builds import ModelBuilds, build_timeout, require_passed
 from pytest_model_matrix.run.verdicts import judge_command
-from pytest_model_matrix.store.assets import OUT_PLACEHOLDER, obtain
+from pytest_model_matrix.store.assets import obtain, remarks_on
 from pytest_model_matrix.store.cache import Cache
-from pytest_model_matrix.store.keys import Asset
+from pytest_model_matrix.store.keys import OUT_PLACEHOLDER, Asset
 from pytest_model_matrix.store.progress import Progress
 
 T = TypeVar("T")
@@ -139,8 +139,9 @@ class Resources:
             cancel=self._dispatcher.cancel,
             run_command=partial(self._build, id, root, definition.timeout),
             uses=[Path(it.path) for it in ingredients.values()],
+            run=self._settings.run_name,
         )
-        return Ready(str(obtained), notes)
+        return Ready(str(obtained), (*notes, *remarks_on(name, definition, obtained)))
 
     def _model(self, id: str, name: str, model: str | DerivedModel, root: Path) -> tuple[str, list[str]]:
         """Its file, and the remarks from making it."""
