@@ -67,3 +67,22 @@ def test_listing_and_offline_runs_make_no_request(project, server):
     assert "asset 'model'" in run.tests["reads"]["reason"]
     assert "harness fetch" in run.tests["reads"]["reason"]
     assert server.count() == 0
+
+
+def test_workers_share_a_build_of_one_run_and_a_packed_archive_is_pointed_out(project):
+    (project.path / "download").write_bytes(ARCHIVE)
+    project.write(
+        "matrix.yaml",
+        """
+        assets:
+          made: {command: [sh, -c, 'echo >> builds; touch "$out/a"']}
+          kept: {command: [sh, -c, 'echo >> kept; touch "$out/a"'], inputs: []}
+          packed: {path: download}
+        tests:
+          reads: {command: [test, -f, $made/a, -a, -f, $kept/a, -a, $n], matrix: {n: [1, 2]}}
+          opens: {command: [cat, $packed/model/name.txt]}
+        """,
+    )
+    assert "asset 'packed' is a gzip archive" in project.pytest("-n2").out
+    assert project.pytest("-k", "reads").code == 0
+    assert [(project.path / name).read_text() for name in ("builds", "kept")] == ["\n\n", "\n"]

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 import re
 import shutil
 import threading
@@ -23,7 +22,6 @@ from pytest_model_matrix.store.files import (
     head_of,
     stamp_of,
 )
-from pytest_model_matrix.store.keys import OUT_PLACEHOLDER as OUT_PLACEHOLDER
 from pytest_model_matrix.store.keys import Asset
 from pytest_model_matrix.store.progress import Progress
 from pytest_model_matrix.store.sightings import is_confirmed
@@ -40,7 +38,6 @@ if TYPE_CHECKING:
     from pytest_model_matrix.store.fetcher import Fetcher
 
 _FILES_AT_ONCE = 4
-_THIS_PROCESS = os.urandom(8).hex()
 _DATA_SUFFIX = re.compile(r"\.(?!php$|aspx?$|jsp$|cgi$)[a-z]\w*", re.IGNORECASE)
 
 
@@ -54,8 +51,8 @@ def obtain(
     progress: Progress,
     cancel: threading.Event,
     run_command: "RunCommand",
+    run: str,
     uses: Iterable[Path] = (),
-    run: str = _THIS_PROCESS,
 ) -> Path:
     """Return the asset's file or folder, verified. Raises SetupError.
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from pytest_model_matrix.display import mask
 from pytest_model_matrix.store.files import format_size
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Progress:
         # A closed or broken stream is no reason to fail a download.
         with self.paused(), contextlib.suppress(OSError, ValueError):
             if self._stream:
-                self._stream.write(f"{text}\n")
+                self._stream.write(f"{mask(text)}\n")
                 self._stream.flush()
 
     @contextlib.contextmanager
