@@ -64,7 +64,7 @@ def test_settings_that_only_simulate_fail_even_after_a_pass_was_cached(bench, de
 
 def test_quantized_nodes_that_run_in_float_fail_up_to_max_float_kernels(bench, deep):
     keys = deep.keys(quant_model=without_output_rounding(deep.qdq, bench / "partly.onnx"), min_accuracy=0.1)
-    keys["fp32_diff_threshold"] = 1
+    keys["fp32_diff_threshold"] = 0.9
     judged = bench.compare(**keys, max_float_kernels=1)
     assert (
         judged.headline

@@ -273,6 +273,8 @@ def test_a_calibration_subset_of_one_class_is_remarked_on_also_from_the_cache(be
         bench.derive(data=data, warmup_batch_size=5)
         assert ["one class only" in note for note in bench.notes] == [True]
     bench.derive(data=data, warmup_batch_size=20)
+    assert ["only 4 of 10 classes" in note for note in bench.notes] == [True]
+    bench.derive(data=data)
     assert bench.notes == []
 
 
