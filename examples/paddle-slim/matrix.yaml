@@ -46,7 +46,7 @@ models:
 templates:
   mkldnn: {when: linux and with_mkldnn}
   comparison: {extends: mkldnn, threads: $cpu_threads, batch_num: 2, acc_diff_threshold: 0.1}
-  with_fp32: {extends: comparison, batch_size: 10, fp32_diff_threshold: 0.5}   # in effect no gate: Paddle only prints fp32's score
+  with_fp32: {extends: comparison, batch_size: 10, min_accuracy: 0.5, fp32_diff_threshold: 0.5}   # Paddle has no gate against fp32
 
 tests:
   test_quant_int8_${model}_mkldnn:
