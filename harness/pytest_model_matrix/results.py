@@ -38,6 +38,14 @@ class Outcome(StrEnum):
         return not self.succeeded and self not in (Outcome.SKIPPED, Outcome.XFAILED)
 
 
+class Inputs(Struct, omit_defaults=True):
+    """What a test measured, and with what. Reports name a difference here as a cause."""
+
+    models: dict[str, str] = {}  # a digest of the contents, by the key that names the file
+    data: dict[str, str] = {}
+    runtime: dict[str, str] = {}  # onnxruntime's version, the provider, and the like
+
+
 class Verdict(Struct):
     """The judgement of one attempt. The first line of `reason` is its headline."""
 
@@ -46,6 +54,7 @@ class Verdict(Struct):
     metrics: dict[str, Any] = {}
     notes: list[str] = []
     raised: list[str] = []  # the names of the class of a kind's unexpected exception, and of its bases
+    inputs: Inputs | None = None
 
 
 class Result(Struct, kw_only=True):
@@ -54,6 +63,7 @@ class Result(Struct, kw_only=True):
     reason: str = ""
     seconds: float = 0.0
     metrics: dict[str, Any] = {}
+    inputs: Inputs | None = None
     notes: list[str] = []  # remarks that leave the verdict as it is
     nodeid: str = ""  # unique in a run, where names may repeat between matrix files
     kind: str = ""
@@ -75,6 +85,8 @@ class Result(Struct, kw_only=True):
         self.reason, self.output = redact(self.reason), mask(self.output)
         self.notes, self.metrics = _masked(self.notes), _masked(self.metrics)
         self.rerun_flags = [redact(flag) for flag in self.rerun_flags]
+        if self.inputs:
+            self.inputs.runtime = _masked(self.inputs.runtime)
 
 
 def _masked(value: Any) -> Any:
@@ -92,11 +104,21 @@ class Shard(Struct, frozen=True):
     selected: int  # the number of tests in all shards together
     inputs: dict[str, str] = {}  # a digest of each thing that all shards must have alike
     clean_ups: list[str] = []  # its tests that only follow others, and so check nothing themselves
+    repeated: list[str] = []  # its set-ups and clean-ups that other shards run as well
+
+
+class Provenance(Struct, kw_only=True):
+    started: float  # seconds since the epoch
+    commit: str = ""
+    options: dict[str, str] = {}  # the matrices' options and the facts set by -D, without secrets
+    onnxruntime: str = ""  # the version that is installed
+    int8_features: list[str] | None = None  # of the CPU; None where they are unknown
 
 
 class Report(Struct, kw_only=True):
     version: int = REPORT_VERSION
     machine: dict[str, Any] = {}
+    provenance: Provenance | None = None  # early reports have none
     tests: list[Result]
     shard: Shard | None = None
     withheld: list[str] = []  # opt-in tests that nobody asked for

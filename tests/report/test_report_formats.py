@@ -105,10 +105,14 @@ def test_changes_since_a_baseline_come_most_urgent_first():
 
     assert [(change.trend, change.result.name, change.detail) for change in changes] == [
         ("newly red", "broke", "passed → failed"),
+        (
+            "worse",
+            "loss",
+            "top-1 of int8 90.00% → 89.50%; loss of top-1 against fp32 0.30 points → 0.80 points",
+        ),
         ("now skipped", "off", "passed → skipped"),
         ("not in this run", "gone", "was passed"),
-        ("more loss", "loss", "0.30 → 0.80 points against fp32"),
-        ("slower", "slow", "2.00 s → 5.00 s"),
+        ("slower", "slow", "duration 2.00 s → 5.00 s"),
         ("fixed", "fixed", "crashed → passed"),
         ("new", "added", "new, passed"),
     ]

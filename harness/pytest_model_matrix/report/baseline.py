@@ -1,38 +1,78 @@
 """What changed since an earlier report."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
-from pytest_model_matrix.report.comparisons import comparisons_of
-from pytest_model_matrix.report.phrases import duration
+from pytest_model_matrix.display import one_line
+from pytest_model_matrix.report.provenance import Upheaval, identity
+from pytest_model_matrix.report.readings import Gauge, readings
 from pytest_model_matrix.results import Outcome, Report, Result
 
-# A time counts as changed when it differs by both, since less is noise on a CI machine.
-TIME_FACTOR = 2.0
-TIME_SECONDS = 1.0
+CHANGES_SHOWN = 20
+MOVES_SHOWN = 3
 
 
 class Trend(StrEnum):
     """From the most to the least urgent."""
 
     BROKE = "newly red"
+    WORSE = "worse"
     STOPPED = "now skipped"
     REMOVED = "not in this run"
-    WORSE = "more loss"
+    UNMEASURED = "no longer measured"
     SLOWER = "slower"
+    CHANGED = "changed"
     OTHER = "other outcome"
     FIXED = "fixed"
-    BETTER = "less loss"
+    BETTER = "better"
     FASTER = "faster"
     ADDED = "new"
 
+    @property
+    def rank(self) -> int:
+        return list(Trend).index(self)
+
+
+class Move(Struct):
+    """One thing about a test that is not as it was."""
+
+    trend: Trend
+    text: str
+    size: float = 0.0  # as a share of the number, so that metrics of any unit can be ranked
+
+    @property
+    def urgency(self) -> tuple[int, float]:
+        return self.trend.rank, -self.size
+
 
 class Change(Struct):
-    trend: Trend
     result: Result  # the earlier result, for a test that is not in this run
-    detail: str
+    moves: list[Move]  # the worst first
+    causes: list[str] = []
+
+    @property
+    def trend(self) -> Trend:
+        """A test that is worse in anything is worse, however much else improved."""
+        return self.moves[0].trend
+
+    @property
+    def detail(self) -> str:
+        rest = len(self.moves) - MOVES_SHOWN
+        return "; ".join([it.text for it in self.moves[:MOVES_SHOWN]] + [f"and {rest} more"] * (rest > 0))
+
+
+def move_of(gauge: Gauge, before: float, now: float, scale: float = 0.0) -> Move:
+    if not gauge.is_directed:
+        trend = Trend.CHANGED
+    elif gauge.is_worse(before, now):
+        trend = Trend.SLOWER if gauge.is_timing else Trend.WORSE
+    else:
+        trend = Trend.FASTER if gauge.is_timing else Trend.BETTER
+    size = abs(now - before) / (max(abs(before), abs(now), scale) or 1)
+    return Move(trend, f"{gauge.title} {gauge.shown(before)} → {gauge.shown(now)}", size)
 
 
 def pair_up(report: Report, baseline: Report) -> list[tuple[Result | None, Result | None]]:
@@ -49,60 +89,60 @@ def pair_up(report: Report, baseline: Report) -> list[tuple[Result | None, Resul
 
 
 def changes_since(report: Report, baseline: Report) -> list[Change]:
-    changes = []
+    """One for each test that differs, the worst first."""
+    upheaval, changes = Upheaval(baseline, report), []
     for before, now in pair_up(report, baseline):
         if before and now:
-            changes += _outcome_change(before, now) + _loss_change(before, now) + _time_change(before, now)
+            if moves := sorted(_moves(before, now), key=lambda move: move.urgency):
+                changes.append(Change(now, moves, upheaval.of_test(before.inputs, now.inputs)))
         elif now:
-            changes.append(
-                Change(Trend.BROKE if now.outcome.is_red else Trend.ADDED, now, f"new, {now.outcome}")
-            )
+            trend = Trend.BROKE if now.outcome.is_red else Trend.ADDED
+            changes.append(Change(now, [Move(trend, f"new, {now.outcome}")]))
         elif before and report.shard is None:  # a shard lacks most tests by design
-            changes.append(Change(Trend.REMOVED, before, f"was {before.outcome}"))
-    urgency = list(Trend)
-    return sorted(changes, key=lambda change: (urgency.index(change.trend), change.result.name))
+            changes.append(Change(before, [Move(Trend.REMOVED, f"was {before.outcome}")]))
+    return sorted(changes, key=lambda change: (change.moves[0].urgency, change.result.name))
 
 
-def _outcome_change(before: Result, now: Result) -> list[Change]:
-    if before.outcome is now.outcome:
-        return []
-    if now.outcome is Outcome.SKIPPED:
-        trend = Trend.STOPPED
-    elif now.outcome.is_red and not before.outcome.is_red:
-        trend = Trend.BROKE
-    elif now.outcome.succeeded and before.outcome.is_red:
-        trend = Trend.FIXED
-    else:
-        trend = Trend.OTHER
-    return [Change(trend, now, f"{before.outcome} → {now.outcome}")]
+def _moves(before: Result, now: Result) -> Iterator[Move]:
+    if before.outcome is not now.outcome:
+        yield Move(_outcome_trend(before.outcome, now.outcome), f"{before.outcome} → {now.outcome}")
+    present = readings(now)
+    for key, old in readings(before).items():
+        if (new := present.get(key)) is not None:
+            if new.gauge.has_moved(old.value, new.value):
+                yield move_of(new.gauge, old.value, new.value, max(old.scale, new.scale))
+        elif now.outcome.succeeded and not old.gauge.is_timing:
+            yield Move(Trend.UNMEASURED, f"{old.gauge.title} {old.gauge.shown(old.value)} → none")
 
 
-def losses(result: Result) -> dict[tuple[str, str], float]:
-    """The loss by metric and reference."""
-    rows = comparisons_of(result)
-    return {
-        (it.headline.name, it.against): it.difference.loss for it in rows if it.difference.loss is not None
-    }
+def _outcome_trend(before: Outcome, now: Outcome) -> Trend:
+    if now is Outcome.SKIPPED:
+        return Trend.STOPPED
+    if now.is_red and not before.is_red:
+        return Trend.BROKE
+    return Trend.FIXED if now.succeeded and before.is_red else Trend.OTHER
 
 
-def _loss_change(before: Result, now: Result) -> list[Change]:
-    earlier = losses(before)
-    for row in comparisons_of(now):
-        metric, loss = row.headline, row.difference.loss
-        was = earlier.get((metric.name, row.against))
-        if loss is not None and was is not None and metric.shown_loss(was) != metric.shown_loss(loss):
-            change = f"{metric.shown_loss(was)} → {metric.shown_loss(loss)} {metric.loss_unit or metric}"
-            return [
-                Change(Trend.WORSE if loss > was else Trend.BETTER, now, f"{change} against {row.against}")
-            ]
-    return []
+def overview(changes: Sequence[Change], baseline: Report) -> str:
+    """Such as "since the baseline of 2027-01-02 03:00 UTC: 4 worse, 1 faster"."""
+    counts = Counter(change.trend for change in changes)
+    tally = ", ".join(f"{count:,} {trend}" for trend, count in counts.items())
+    return (
+        f"since the baseline{f' of {when}' if (when := identity(baseline)) else ''}: {tally or 'no change'}"
+    )
 
 
-def _time_change(before: Result, now: Result) -> list[Change]:
-    if not (before.outcome.succeeded and now.outcome.succeeded):
-        return []
-    shorter, longer = sorted((before.seconds, now.seconds))
-    if longer < shorter * TIME_FACTOR or longer - shorter < TIME_SECONDS:
-        return []
-    trend = Trend.SLOWER if now.seconds > before.seconds else Trend.FASTER
-    return [Change(trend, now, f"{duration(before.seconds)} → {duration(now.seconds)}")]
+def baseline_lines(report: Report, baseline: Report, at_most: int | None = None) -> list[str]:
+    """For a terminal. A filtered run lacks many tests, so a short list only counts those."""
+    changes = changes_since(report, baseline)
+    lines = [overview(changes, baseline)]
+    if of_run := Upheaval(baseline, report).of_run():
+        lines.append(f"the runs differ: {'; '.join(of_run)}")
+    listed = [it for it in changes if at_most is None or it.trend not in (Trend.ADDED, Trend.REMOVED)]
+    width = max((len(it.trend) for it in listed[:at_most]), default=0)
+    for change in listed[:at_most]:
+        lines.append(f"{change.trend:{width}}  {change.result.name}: {change.detail}")
+        lines += [f"{'':{width}}    with {'; '.join(change.causes)}"] if change.causes else []
+    if at_most is not None and len(listed) > at_most:
+        lines.append(f"... and {len(listed) - at_most} more; --html shows all")
+    return list(map(one_line, lines))

@@ -122,6 +122,14 @@ def _number(value: object) -> float | None:
     return None if value is None else msgspec.convert(value, float)
 
 
+def losses(result: Result) -> dict[tuple[str, str], float]:
+    """The loss by metric and reference."""
+    rows = comparisons_of(result)
+    return {
+        (it.headline.name, it.against): it.difference.loss for it in rows if it.difference.loss is not None
+    }
+
+
 def comparison_tables(results: Iterable[Result]) -> list[ComparisonTable]:
     tables: dict[object, ComparisonTable] = {}
     for result in sorted(results, key=lambda result: (result.name, result.nodeid)):

@@ -13,8 +13,8 @@ from markupsafe import Markup
 
 from pytest_model_matrix.display import counted, printable
 from pytest_model_matrix.report import charts
-from pytest_model_matrix.report.baseline import changes_since, losses, pair_up
-from pytest_model_matrix.report.comparisons import comparison_tables
+from pytest_model_matrix.report.baseline import changes_since, pair_up
+from pytest_model_matrix.report.comparisons import comparison_tables, losses
 from pytest_model_matrix.report.junit import flatten
 from pytest_model_matrix.report.merge import failures_of, is_red
 from pytest_model_matrix.report.phrases import (

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from pytest_model_matrix.display import counted, one_line, printable
-from pytest_model_matrix.report.baseline import changes_since
+from pytest_model_matrix.display import counted, one_line, printable, some_of
+from pytest_model_matrix.report.baseline import changes_since, overview
 from pytest_model_matrix.report.comparisons import TEXT_COLUMNS, comparison_tables
+from pytest_model_matrix.report.drift import unchecked_drift
 from pytest_model_matrix.report.merge import failures_of, is_red
 from pytest_model_matrix.report.phrases import duration, headline, tally
+from pytest_model_matrix.report.provenance import Upheaval
 from pytest_model_matrix.report.storage import write_file
 from pytest_model_matrix.results import Outcome, Report, Result
 
@@ -28,6 +30,7 @@ def write_markdown(report: Report, path: Path, baseline: Report | None = None) -
         "Problems": [_block("\n".join(report.problems))] if report.problems else [],
         "Failures": _failures(failures_of(report.tests)),
         "Changes since the baseline": _changes(report, baseline) if baseline else [],
+        "Not checked": _unchecked(report),
         "Comparisons": _comparisons(report.tests),
         "Flaky": _listing([test for test in report.tests if test.outcome is Outcome.FLAKY]),
         "Skipped": _skips(report.tests),
@@ -62,8 +65,18 @@ def _changes(report: Report, baseline: Report) -> list[str]:
         "change": [change.trend.value for change in changes],
         "test": [change.result.name for change in changes],
         "detail": [change.detail for change in changes],
+        "with": ["; ".join(change.causes) for change in changes],
     }
-    return _table(table, users_text=("test",)) or ["None."]
+    blocks = [f"{overview(changes, baseline)}.".replace("since", "Since", 1)]
+    if of_run := Upheaval(baseline, report).of_run():
+        blocks.append(f"The runs differ: {', '.join(map(_code, of_run))}.")
+    return blocks + _table(table, users_text=("test", "detail", "with"))
+
+
+def _unchecked(report: Report) -> list[str]:
+    notes = unchecked_drift(report)
+    table = {"tests": [some_of(names) for names in notes.values()], "why": list(notes)}
+    return _table(table, users_text=("tests", "why"))
 
 
 def _comparisons(tests: Sequence[Result]) -> list[str]:

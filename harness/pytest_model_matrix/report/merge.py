@@ -4,17 +4,27 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pytest_model_matrix.display import counted, some_of
-from pytest_model_matrix.results import Outcome, Report, Result, Shard
+from pytest_model_matrix.report.provenance import circumstances
+from pytest_model_matrix.results import Inputs, Outcome, Provenance, Report, Result, Shard
 
 NamedReport = tuple[str, Report]  # a report, and the name of its file
 
 
 def merge(sources: Sequence[NamedReport]) -> Report:
     reports = sorted((report for _, report in sources), key=lambda one: one.shard.index if one.shard else 0)
-    tests = [_in_its_shard(test, report.shard) for report in reports for test in report.tests]
+    provenance = _provenance([report.provenance for report in reports if report.provenance])
+    shared = circumstances(Report(machine=_machine(reports), provenance=provenance, tests=[]))
+    tests = []
+    for report in reports:
+        own = {name: value for name, value in circumstances(report).items() if name not in shared}
+        tests += [_in_its_shard(test, report.shard, own) for test in report.tests]
+    repeated = {nodeid for report in reports if report.shard for nodeid in report.shard.repeated}
+    worst = sorted(tests, key=lambda test: (test.outcome.is_red, test.outcome is not Outcome.SKIPPED))
+    standing = {test.nodeid: test for test in worst if test.nodeid in repeated}
+    tests = [test for test in tests if standing.get(test.nodeid, test) is test]
     problems = _plan_problems(sources) + _repeated_tests(sources)
     for file, report in sources:
         problems += [f"{file}: {problem}" for problem in report.problems]
@@ -25,6 +35,7 @@ def merge(sources: Sequence[NamedReport]) -> Report:
         test.mask_secrets()
     return Report(
         machine=_machine(reports),
+        provenance=provenance,
         tests=tests,
         withheld=sorted({name for report in reports for name in report.withheld}),
         problems=problems,
@@ -41,8 +52,11 @@ def failures_of(tests: Iterable[Result]) -> list[Result]:
     return sorted(red, key=lambda test: test.outcome in (Outcome.BLOCKED, Outcome.INTERRUPTED))
 
 
-def _in_its_shard(test: Result, shard: Shard | None) -> Result:
-    """Lanes are numbered alike on every machine, so the timeline needs them told apart."""
+def _in_its_shard(test: Result, shard: Shard | None, own: dict[str, str]) -> Result:
+    """Lanes are numbered alike on every machine. What sets this machine apart stays with its tests."""
+    if own:
+        inputs = test.inputs or Inputs()
+        test = replace(test, inputs=replace(inputs, runtime=own | inputs.runtime))
     return replace(test, lane=f"shard {shard.index}: {test.lane}".rstrip(": ")) if shard else test
 
 
@@ -111,11 +125,21 @@ def _repeated_tests(sources: Sequence[NamedReport]) -> list[str]:
     files = defaultdict(list)
     for file, report in sources:
         for test in report.tests:
-            files[test.nodeid or test.name].append(file)
+            if not (report.shard and test.nodeid in report.shard.repeated):
+                files[test.nodeid or test.name].append(file)
     repeated = [f"{test} ({some_of(names)})" for test, names in files.items() if len(names) > 1]
     if not repeated:
         return []
     return [f"overlap: {counted(len(repeated), 'test')} with more than one result: {some_of(repeated)}"]
+
+
+def _provenance(runs: Sequence[Provenance]) -> Provenance | None:
+    """The earliest start, and what the shards agree on."""
+    if not runs:
+        return None
+    first = min(runs, key=lambda run: run.started)
+    agreed = {name: it for name, it in asdict(first).items() if all(getattr(run, name) == it for run in runs)}
+    return replace(Provenance(started=first.started, options=first.options), **agreed)
 
 
 def _machine(reports: Iterable[Report]) -> dict[str, Any]:

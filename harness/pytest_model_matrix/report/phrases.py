@@ -1,5 +1,6 @@
 """How every report words its numbers and its results."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
@@ -13,6 +14,13 @@ def headline(result: Result) -> str:
 
 def times(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.2f}x"
+
+
+def rounded(number: float, digits: int = 4) -> str:
+    """To that many significant digits, but never short of the units."""
+    if isinstance(number, int) or 10 ** (digits - 1) <= abs(number) < 1e15:
+        return f"{round(number):,}"
+    return f"{number:z.{digits}g}"
 
 
 def duration(seconds: float) -> str:
@@ -35,4 +43,7 @@ def tally(results: Iterable[Result]) -> str:
 
 def rerun_command(result: Result, node: str = "") -> str:
     """`node` replaces its node id, which starts at pytest's root folder."""
+    if any(flag.startswith("--test-dir=") for flag in result.rerun_flags):
+        name = re.sub(r"[][\\^$.|?*+()]", r"\\\g<0>", result.name)
+        return shlex.join(["harness", "run", *result.rerun_flags, "-R", f"^{name}$"])
     return shlex.join(["pytest", node or result.nodeid or result.name, *result.rerun_flags])

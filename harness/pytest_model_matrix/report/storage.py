@@ -16,11 +16,12 @@ from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.results import REPORT_VERSION, Report
 from pytest_model_matrix.store.files import replace_contents
 
-Format = Literal["JSON", "HTML", "JUnit", "Markdown"]
+Format = Literal["JSON", "HTML", "history", "JUnit", "Markdown"]
 UNFINISHED = "this is the report of an earlier run: the run that was to replace it did not finish"
 _HEAD_BYTES = 4096
 _BEGINNINGS: dict[Format, bytes] = {
     "HTML": rb"(?is)<!doctype html>.*Content-Security-Policy.*<title>[^<]*(passed|failed)",
+    "history": rb"(?is)<!doctype html>.*Content-Security-Policy.*<title>History of ",
     "JUnit": rb"(<\?xml[^>]*>)?\s*<testsuites?[\s>/]",
     "Markdown": r"## (❌ Failed|✅ Passed): ".encode(),
 }
@@ -109,12 +110,18 @@ def write_json(report: Report, path: Path) -> None:
 
 
 def read_json(path: Path) -> Report:
-    return _as_report(_load(path), path)
+    content = _read(path)
+    with suppress(msgspec.MsgspecError, ValueError, RecursionError):
+        report = msgspec.json.decode(content, type=Report)
+        if report.version <= REPORT_VERSION:
+            return report
+    # The slower way takes other encodings too, and says where a mistake is.
+    return _as_report(_parse(content, path), path)
 
 
 def read_durations(path: Path) -> dict[str, float]:
     """Seconds by node id and by name, from a report or from a mapping of either to seconds."""
-    data = _load(path)
+    data = _parse(_read(path), path)
     if not isinstance(data, dict):
         raise HarnessError(f"{path}: expected a JSON report, or a mapping of test names to seconds")
     if isinstance(data.get("tests"), list):
@@ -128,11 +135,16 @@ def read_durations(path: Path) -> dict[str, float]:
     return {name: float(seconds) for name, seconds in data.items()}
 
 
-def _load(path: Path) -> Any:
+def _read(path: Path) -> bytes:
     try:
-        return json.loads(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise HarnessError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _parse(content: bytes, path: Path) -> Any:
+    try:
+        return json.loads(content)
     except json.JSONDecodeError as error:
         raise HarnessError(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:

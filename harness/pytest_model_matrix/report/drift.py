@@ -1,0 +1,77 @@
+"""The gate `max_drift`: how far a metric may move from the baseline, in either direction."""
+
+from collections import Counter
+
+from pytest_model_matrix.measures import Limit
+from pytest_model_matrix.report.provenance import input_changes
+from pytest_model_matrix.report.readings import Reading, declared_limits, readings
+from pytest_model_matrix.results import Outcome, Report, Result
+
+DRIFT = "max_drift"
+UNCHECKED = "max_drift is not checked: "
+_ROUNDING = 1e-12  # 0.9 - 0.89 is not 0.01 in floats, yet it meets a limit of 0.01
+
+
+class DriftJudge:
+    """Holds tests to their `max_drift` as they end. A merge that has a baseline holds them to it again."""
+
+    def __init__(self, baseline: Report | None) -> None:
+        self._is_given = baseline is not None
+        tests = baseline.tests if baseline else []
+        names = Counter(test.name for test in tests)
+        self._by_name = {test.name: test for test in tests if names[test.name] == 1}
+        self._by_id = {test.nodeid: test for test in tests if test.nodeid}
+
+    def __call__(self, result: Result) -> None:
+        limits = [it for it in declared_limits(result) if it.rule == DRIFT]
+        if not (limits and result.outcome.succeeded):
+            return
+        result.notes = [note for note in result.notes if not note.startswith(UNCHECKED)]
+        before = self._by_id.get(result.nodeid) or self._by_name.get(result.name)
+        if before is None:
+            why = "the baseline lacks this test" if self._is_given else "no baseline was given"
+            result.notes.append(UNCHECKED + why)
+            return
+        earlier, present = readings(before), readings(result).values()
+        problems, lacking = [], []
+        for limit in limits:
+            gated = [it for it in present if limit in it.gauge.limits]
+            problems += [] if gated else [f"max_drift cannot apply: this test gave no {limit.metric}"]
+            for now in gated:
+                if now.gauge.key not in earlier:
+                    lacking.append(now.gauge.title)
+                elif problem := _drift_problem(limit, earlier[now.gauge.key].value, now):
+                    problems.append(problem)
+        if lacking:
+            result.notes.append(f"{UNCHECKED}the baseline has no {', '.join(lacking)}")
+        if problems:
+            causes = input_changes(before.inputs, result.inputs)
+            problems += [f"\n  since the baseline: {'; '.join(causes)}"] if causes else []
+            result.outcome, result.reason = Outcome.FAILED, "\n".join(problems)
+
+
+def unchecked_drift(report: Report) -> dict[str, list[str]]:
+    """The names of the tests whose `max_drift` was not checked, by the note that says why."""
+    names: dict[str, list[str]] = {}
+    for test in report.tests:
+        for note in test.notes:
+            if note.startswith(UNCHECKED):
+                names.setdefault(note, []).append(test.name)
+    return names
+
+
+def _drift_problem(limit: Limit, before: float, now: Reading) -> str:
+    gauge, metric = now.gauge, now.gauge.metric
+    allowed = limit.value * (abs(before) if limit.relative else 1)
+    if abs(now.value - before) <= allowed + _ROUNDING * max(abs(before), abs(now.value)):
+        return ""
+    more = next((it for it in range(9) if gauge.shown(before, it) != gauge.shown(now.value, it)), 9)
+    amount = (
+        f"{100 * limit.value:g}% of that"
+        if limit.relative
+        else f"{limit.value * (100 if metric.unit == '%' else 1):g} {metric.loss_unit}".rstrip()
+    )
+    return (
+        f"the {gauge.title} {'rose' if now.value > before else 'fell'} to {gauge.shown(now.value, more)} "
+        f"from the baseline's {gauge.shown(before, more)}; max_drift is {amount}"
+    )
