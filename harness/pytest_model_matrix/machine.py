@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 PLATFORM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
+_INT8_FEATURES = (
+    "avx2", "avx512bw", "avx_vnni", "avx_vnni_int8", "avx512_vnni", "amx_int8",
+    "asimddp", "i8mm", "svei8mm", "sme",
+)  # fmt: skip
 _DISTRIBUTIONS = {"PIL": "[Pp]illow"}
 
 
@@ -53,6 +57,12 @@ def cpu_flags() -> list[str]:
     return fields.get("flags", fields.get("Features", "")).split()
 
 
+def int8_features() -> list[str] | None:
+    """Those by which onnxruntime picks its integer kernels; None where the system does not tell."""
+    flags = cpu_flags()
+    return [flag for flag in _INT8_FEATURES if flag in flags] if flags else None
+
+
 def cpu_name() -> str:
     return _cpu_fields().get("model name") or platform.processor()
 
@@ -74,6 +84,11 @@ class _Runtime(NamedTuple):
     version: str
     site: Path
     installer: str
+
+
+def runtime_version() -> str:
+    """That of the onnxruntime which an import would find; empty if there is none."""
+    return next((runtime.version for runtime in _installed_runtimes()), "")
 
 
 def mixed_runtime_problem() -> str | None:

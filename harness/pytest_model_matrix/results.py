@@ -55,6 +55,7 @@ class Verdict(Struct):
     notes: list[str] = []
     raised: list[str] = []  # the names of the class of a kind's unexpected exception, and of its bases
     inputs: Inputs | None = None
+    reused: bool = False
 
 
 class Result(Struct, kw_only=True):
@@ -69,17 +70,23 @@ class Result(Struct, kw_only=True):
     kind: str = ""
     labels: list[str] = []
     attempts: int = 0
+    reused: bool = False  # it did not run: this is an earlier pass, with the same inputs
     started: float | None = None  # seconds since the epoch
     lane: str = field(default="", name="slot")  # its row of the timeline: a number, or an xdist worker
     peak_memory: int | None = None  # bytes
     output: str = ""  # the head and tail of the log
     log: str = ""  # the whole log's path
-    rerun_flags: list[str] = []  # of a red test: what pytest needs beside its node id
+    rerun_flags: list[str] = []  # of a test that is or may turn red: what pytest needs beside its node id
 
     @property
     def was_called(self) -> bool:
         """In pytest's terms: it got past its set-up."""
         return bool(self.attempts) and self.outcome not in (Outcome.ERROR, Outcome.BLOCKED)
+
+    @property
+    def is_timed(self) -> bool:
+        """Its seconds say how long the test takes."""
+        return self.outcome.is_timed and not self.reused
 
     def mask_secrets(self) -> None:
         self.reason, self.output = redact(self.reason), mask(self.output)

@@ -40,7 +40,7 @@ def merge_command(arguments: argparse.Namespace) -> int:
     report = merge([(str(path), read_json(path)) for path in arguments.reports])
     baseline = read_json(arguments.baseline) if arguments.baseline else None
     if baseline:
-        judge = DriftJudge(baseline)
+        judge = DriftJudge(baseline, arguments.baseline)
         for test in report.tests:
             judge(test)
     if arguments.json:

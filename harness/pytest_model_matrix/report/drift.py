@@ -1,8 +1,10 @@
 """The gate `max_drift`: how far a metric may move from the baseline, in either direction."""
 
 from collections import Counter
+from pathlib import Path
 
 from pytest_model_matrix.measures import Limit
+from pytest_model_matrix.options import flag_for_pytest
 from pytest_model_matrix.report.provenance import input_changes
 from pytest_model_matrix.report.readings import Reading, declared_limits, readings
 from pytest_model_matrix.results import Outcome, Report, Result
@@ -15,21 +17,21 @@ _ROUNDING = 1e-12  # 0.9 - 0.89 is not 0.01 in floats, yet it meets a limit of 0
 class DriftJudge:
     """Holds tests to their `max_drift` as they end. A merge that has a baseline holds them to it again."""
 
-    def __init__(self, baseline: Report | None) -> None:
-        self._is_given = baseline is not None
+    def __init__(self, baseline: Report | None, file: Path | None) -> None:
+        self._file = file
         tests = baseline.tests if baseline else []
         names = Counter(test.name for test in tests)
         self._by_name = {test.name: test for test in tests if names[test.name] == 1}
         self._by_id = {test.nodeid: test for test in tests if test.nodeid}
 
     def __call__(self, result: Result) -> None:
-        limits = [it for it in declared_limits(result) if it.rule == DRIFT]
+        limits = drift_limits(result)
         if not (limits and result.outcome.succeeded):
             return
         result.notes = [note for note in result.notes if not note.startswith(UNCHECKED)]
         before = self._by_id.get(result.nodeid) or self._by_name.get(result.name)
         if before is None:
-            why = "the baseline lacks this test" if self._is_given else "no baseline was given"
+            why = "the baseline lacks this test" if self._file else "no baseline was given"
             result.notes.append(UNCHECKED + why)
             return
         earlier, present = readings(before), readings(result).values()
@@ -48,6 +50,11 @@ class DriftJudge:
             causes = input_changes(before.inputs, result.inputs)
             problems += [f"\n  since the baseline: {'; '.join(causes)}"] if causes else []
             result.outcome, result.reason = Outcome.FAILED, "\n".join(problems)
+            result.rerun_flags = [*result.rerun_flags, f"{flag_for_pytest('baseline')}={self._file}"]
+
+
+def drift_limits(result: Result) -> list[Limit]:
+    return [limit for limit in declared_limits(result) if limit.rule == DRIFT]
 
 
 def unchecked_drift(report: Report) -> dict[str, list[str]]:

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pytest_model_matrix.results import Outcome, Result
 
@@ -37,8 +37,12 @@ def outcome_counts(results: Iterable[Result]) -> dict[Outcome, int]:
     return {outcome: counts[outcome] for outcome in red_first if counts[outcome]}
 
 
-def tally(results: Iterable[Result]) -> str:
-    return ", ".join(f"{count:,} {outcome}" for outcome, count in outcome_counts(results).items())
+def tally(results: Sequence[Result]) -> str:
+    reused = Counter(result.outcome for result in results if result.reused)
+    return ", ".join(
+        f"{count:,} {outcome}" + (f" ({reused[outcome]:,} reused)" if reused[outcome] else "")
+        for outcome, count in outcome_counts(results).items()
+    )
 
 
 def rerun_command(result: Result, node: str = "") -> str:

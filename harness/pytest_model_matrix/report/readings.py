@@ -69,12 +69,12 @@ _OF_THE_PROOF = (_INTEGER.key, _FLOAT.key, _SHARE.key)
 def readings(result: Result) -> dict[str, Reading]:
     """By key. A number that is missing or not finite has none."""
     metrics = result.metrics
-    found = [Reading(DURATION, result.seconds)] if result.outcome.succeeded else []
+    found = [Reading(DURATION, result.seconds)] if result.outcome.succeeded and result.is_timed else []
     if metrics:
         found += _of_the_proof(metrics)
         if layout := _comparison_layout(metrics):
             # The rates of a test that is over in a moment are all noise.
-            found += layout.read(metrics, with_rates=result.seconds >= TIME_SECONDS)
+            found += layout.read(metrics, with_rates=result.is_timed and result.seconds >= TIME_SECONDS)
         else:
             found += _of_another_kind(metrics)
     return {reading.gauge.key: reading for reading in found}
@@ -194,21 +194,18 @@ def _declared(declarations: bytes) -> ComparisonMetrics:
 def _of_another_kind(metrics: Mapping[str, Any]) -> Iterator[Reading]:
     declarations = _declarations(metrics)
     for key, value in _numbers(metrics):
-        gauge, gate = _own_gauge(key, declarations, isinstance(value, int))
-        yield Reading(gauge, value, gate)
+        yield Reading(_own_gauge(key, declarations, isinstance(value, int)), value)
 
 
 @lru_cache(maxsize=1 << 16)
-def _own_gauge(key: str, declarations: bytes, is_count: bool) -> tuple[Gauge, float | None]:
+def _own_gauge(key: str, declarations: bytes, is_count: bool) -> Gauge:
     """A definition serves a whole dotted name, or its last part."""
     about, names = _declared(declarations), (key, key.rpartition(".")[2])
     metric = next((it for name in names for it in about.definitions if it.name == name), None)
-    limits = tuple(it for it in about.gates if it.metric in names)
     if metric is None:
-        return Gauge(key, key, Metric(key), is_directed=False, limits=limits), None
+        return Gauge(key, key, Metric(key), is_directed=False)
     title = str(metric) if metric.name == key else f"{metric} of {key.rpartition('.')[0]}"
-    gauge = Gauge(key, title, metric, is_count=is_count and not metric.unit, limits=limits)
-    return gauge, _bound(metric, limits)
+    return Gauge(key, title, metric, is_count=is_count and not metric.unit)
 
 
 def _numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -125,7 +125,7 @@ def read_durations(path: Path) -> dict[str, float]:
     if not isinstance(data, dict):
         raise HarnessError(f"{path}: expected a JSON report, or a mapping of test names to seconds")
     if isinstance(data.get("tests"), list):
-        timed = [test for test in _as_report(data, path).tests if test.outcome.is_timed]
+        timed = [test for test in _as_report(data, path).tests if test.is_timed]
         timed.sort(key=lambda test: test.seconds)  # of two tests with one name, the longer counts
         data = {test.name: test.seconds for test in timed}
         data |= {test.nodeid: test.seconds for test in timed if test.nodeid}
