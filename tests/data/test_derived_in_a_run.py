@@ -54,10 +54,10 @@ def test_a_faulty_dataset_is_an_error_of_its_test(run):
 
 
 def test_published_models_skip_with_the_option_that_they_need(project):
-    unset = dict.fromkeys(["MNIST_DIR", "SST2_FILE", "IMAGENET_DIR"], "")
+    unset = dict.fromkeys(["MNIST_DIR", "SST2_FILE", "IMAGENET_DIR", "STSB_FILE", "EXPORT_PYTHON"], "")
     run = project.harness(
         "list", REPOSITORY / "examples/published/published.yaml", "-L", "nightly", env=unset
     )
-    assert "4 tests, 3 of them skipped" in run.out
-    for option in ("mnist", "sst2", "imagenet"):
+    assert "8 tests, 7 of them skipped" in run.out
+    for option in ("mnist", "sst2", "imagenet", "stsb", "wikitext", "wikigold", "coco", "export_python"):
         assert f"-D {option}=" in run.out

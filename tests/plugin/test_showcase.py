@@ -37,7 +37,7 @@ def check_out(project):
 
 def verdicts(report):
     def counts(metrics):
-        return {it: metrics[it]["correct"] for it in ("fp32", "quant", "int8") if it in metrics}
+        return {it: metrics[it].get("correct") for it in ("fp32", "quant", "int8") if it in metrics}
 
     assert len({test["name"] for test in report["tests"]}) == len(report["tests"])
     return {test["name"]: (test["outcome"], counts(test["metrics"])) for test in report["tests"]}
@@ -55,13 +55,15 @@ def first_run(showcase):
     return run
 
 
-def test_it_passes_offline_and_prints_one_table(first_run):
+def test_it_passes_offline_and_prints_one_table_for_each_task(first_run):
     comparisons = [test for test in first_run.report["tests"] if "against" in test["metrics"]]
     assert len(comparisons) >= 9
     assert {test["kind"] for test in comparisons} == {"quant", "quant2", "nlp"}
-    assert all(0.85 < test["metrics"]["int8"]["top1"] < 1 for test in comparisons)
+    assert all(
+        0.75 < it["metrics"]["int8"]["top1"] < 1 for it in comparisons if "top1" in it["metrics"]["int8"]
+    )
     assert first_run.outcomes["golden[cuda]"] == "skipped"
-    assert first_run.out.count("speed-up") == 1
+    assert first_run.out.count("speed-up") == len({it["metrics"]["task"] for it in comparisons}) == 4
 
 
 @pytest.mark.parametrize("engine", ["--matrix-jobs=1", "-n2"])

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,32 +13,26 @@ from typing import Any
 import msgspec
 from onnx import NodeProto
 
-from pytest_model_matrix.datasets import open_dataset
-from pytest_model_matrix.datasets.inputs import model_inputs
-from pytest_model_matrix.datasets.keys import DatasetKeys
+from pytest_model_matrix.datasets.corpus import Corpus
+from pytest_model_matrix.datasets.inputs import is_decoder_state, model_inputs
+from pytest_model_matrix.datasets.keys import DatasetKeys, TokenizerKeys
 from pytest_model_matrix.datasets.text import Text
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.matrix.names import escape
 from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.proto import all_nodes
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS, is_quantized
-from pytest_model_matrix.models.sessions import Session, open_session
+from pytest_model_matrix.models.sessions import open_session
 from pytest_model_matrix.starter.candidates import candidates, find_files, shared_depth
+from pytest_model_matrix.starter.judging import Fit, fit_of
 
 # Words that tell the variants of one model apart.
 _VARIANT = re.compile(r"q?u?int[48]|q[48]|qdq|qat|quant(ized)?|dynamic|static|fp32|float(32)?|onnx")
 _FOR_TESTING = re.compile(r"test|val|dev|t10k")
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _SEQUENCE_LENS = slice(4, 5)  # among their inputs
-_MIN_COSINE = 0.99
-_THRESHOLD = 0.01
 _BATCH_SIZE = 16
-
-
-@dataclass(frozen=True)
-class _Fit:
-    keys: DatasetKeys
-    labelled: bool
+_WINDOWS = 16
 
 
 @dataclass(frozen=True)
@@ -48,8 +43,7 @@ class _FoundModel:
     has_products: bool
     takes_tokens: bool
     beyond_evaluator: dict[str, int]  # the counts of op types that ONNX's reference evaluator cannot judge
-    outputs: list[str]
-    fits: list[_Fit]  # the datasets that it runs on, likeliest first
+    fits: list[Fit]  # the datasets that it runs on, likeliest first
 
 
 class Starter:
@@ -73,15 +67,21 @@ class Starter:
 
     def _survey(self, file: Path) -> _FoundModel | None:
         try:
-            nodes = list(all_nodes(load_model(file, weights=False).graph))
+            graph = load_model(file, weights=False).graph
+            nodes = list(all_nodes(graph))
             session = open_session(file)
-            inputs = model_inputs(session.raw)
+            inputs = [it for it in model_inputs(session.raw) if not is_decoder_state(it)]
         except (HarnessError, OSError) as error:
             cause = str(error).splitlines()[0].replace(f"{self._root}{os.sep}", "")
             self.remarks.append(f"left out {file.relative_to(self._root)}: {cause}")
             return None
         guesses = candidates(self._root, self._files, file, inputs) if inputs else ()
-        fits = [fit for keys in guesses if (fit := _try(keys, session))]
+        tables = {it.input[0] for it in nodes if it.op_type.startswith("Gather")}
+        tables |= {it.input[0] for it in nodes if it.op_type == "DequantizeLinear" and it.output[0] in tables}
+        vocabularies = {
+            it.dims[0] for it in graph.initializer if it.name in tables and _is_embedding(it.dims)
+        }
+        fits = [fit for keys in guesses if (fit := fit_of(keys, session, vocabularies))]
         fits.sort(key=lambda fit: _rank(fit, file, self._root), reverse=True)
         op_types = Counter(node.op_type for node in nodes)
         return _FoundModel(
@@ -91,7 +91,6 @@ class Starter:
             has_products=not QUANTIZABLE_PRODUCTS.isdisjoint(op_types),
             takes_tokens=all(it.dtype.kind == "i" for it in inputs),
             beyond_evaluator={it.op_type: op_types[it.op_type] for it in nodes if _is_beyond_evaluator(it)},
-            outputs=session.output_names,
             fits=fits,
         )
 
@@ -147,10 +146,9 @@ class Starter:
         if fp32:
             test = {"kind": "nlp" if model.takes_tokens else "quant2", "fp32_model": fp32}
         test |= {"quant_model": quantized, "dataset": self._add_dataset(fit.keys), "batch_size": _BATCH_SIZE}
-        if len(model.outputs) > 1:
-            test["output"] = escape(model.outputs[0])
-        test |= {"acc_diff_threshold": _THRESHOLD} if fit.labelled else {"min_cosine": _MIN_COSINE}
-        self._add("tests", name, test)
+        if isinstance(fit.keys, Corpus):  # a window's logits may take 100 MB
+            test |= {"batch_size": 1, "batch_num": _WINDOWS}
+        self._add("tests", name, test | fit.settings)
 
     def _name(self, file: Path) -> str:
         if self._words(self._root / file.name) not in ([], ["model"]):
@@ -159,14 +157,14 @@ class Starter:
         return "_".join([*folders[-2:], file.stem])
 
     def _add_dataset(self, keys: DatasetKeys) -> str:
-        unset: tuple[object, ...] = (None, [], "NCHW", "bilinear")
+        unset: tuple[object, ...] = (None, [], "NCHW", "bilinear", False)
         settings: dict[str, Any] = dict.fromkeys(["format", "path"])  # these read best first
         settings |= {key: value for key, value in msgspec.to_builtins(keys).items() if value not in unset}
         settings |= {key: self._relative(Path(path)) for key, path in keys.files().items()}
         name = self._add("datasets", Path(keys.path).name.partition(".")[0], settings)
         remark = f"{name}: how its samples are prepared is a guess; check it against the model's training"
         if (
-            isinstance(keys, Text) or "scale" in settings or "resize" in settings
+            isinstance(keys, TokenizerKeys) or "scale" in settings or "resize" in settings
         ) and remark not in self.remarks:
             self.remarks.append(remark)
         return name
@@ -193,25 +191,16 @@ def _is_beyond_evaluator(node: NodeProto) -> bool:
     return has_lengths or node.domain.startswith("com.microsoft")
 
 
-def _try(keys: DatasetKeys, session: Session) -> _Fit | None:
-    """Whether the model runs on the data, and gives a score for every class among its labels."""
-    try:
-        samples = open_dataset(keys)
-        batch = next(session.batches(samples, 1, [0]))
-        output = session.run(batch.feed)[session.output_names[0]]
-    except HarnessError:
-        return None
-    if samples.labels is None:
-        return _Fit(keys, labelled=False)
-    classes = [size for size in getattr(output, "shape", ())[1:] if size != 1]
-    return _Fit(keys, labelled=True) if len(classes) == 1 and samples.labels.max() < classes[0] else None
+def _is_embedding(shape: Sequence[int]) -> bool:
+    return len(shape) == 2 and shape[0] > shape[1]
 
 
-def _rank(fit: _Fit, model: Path, root: Path) -> tuple[bool, int, bool]:
+def _rank(fit: Fit, model: Path, root: Path) -> tuple[bool, int, bool, bool]:
     path = Path(fit.keys.path)
     return (
-        fit.labelled,
+        fit.is_scored,
         shared_depth(path, model),
+        not isinstance(fit.keys, Text),  # any model of tokens runs on these, but few fit a file of tags
         bool(_FOR_TESTING.search(str(path.relative_to(root)).lower())),
     )
 

@@ -1,11 +1,17 @@
 """The files under a folder, and the datasets that they might form."""
 
+import json
 import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from pytest_model_matrix.datasets.coco import Coco
+from pytest_model_matrix.datasets.conll import Conll
+from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.idx import Idx
 from pytest_model_matrix.datasets.image_bin import ImageBin
 from pytest_model_matrix.datasets.images import Images
@@ -28,6 +34,12 @@ _TEXT_COLUMNS = (
     ["sentence"],
 )
 _TENSOR_LINE = re.compile(rb"\s*1( \d+)*:")
+_SCORED_PAIR = re.compile(rb"[^\n]+[,\t][^\n]+[,\t][-0-9.]+\r?\n")  # with no header above it
+_CONLL = re.compile(r"conll|\.(iob2?|bio)$")
+_ANNOTATIONS = re.compile(r".*(instances|annotations).*\.json")
+_NOT_PROSE = re.compile(r"vocab|merges|label|classes|requirements|licen[cs]e|readme|cmakelists")
+_WINDOWS = (512, 64)  # the second is for a short text, or a model with few positions
+_DETR_RESIZE = 800
 _IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _IMAGENET_SIDE, _IMAGENET_RESIZE = 224, 256
 
@@ -67,14 +79,55 @@ def candidates(
             labels = file.with_name(file.name.replace("images", "labels").replace("idx3", "idx1"))
             yield Idx(path=path, labels=str(labels) if labels in files else None, scale=255)
         elif name.endswith(_TABLES) and tokenizer and takes_tokens:
-            yield from (Text(path=path, text=columns, tokenizer=str(tokenizer)) for columns in _TEXT_COLUMNS)
+            yield from _tables(path, str(tokenizer))
+        elif _CONLL.search(name) and tokenizer and takes_tokens:
+            yield Conll(path=path, tokenizer=str(tokenizer), classes=_class_names(model, files))
+        elif _ANNOTATIONS.fullmatch(name) and len(shape) == 3:
+            yield from _coco(file, files, shape)
         elif name.endswith(".txt") and _TENSOR_LINE.match(_first_bytes(file)):
             yield from (
                 TensorLines(path=path, labels=labels)
                 for labels in _label_files(file.parent, files, file.stem)
             )
+        elif (
+            name.endswith((".txt", ".raw", ".tokens"))
+            and not _NOT_PROSE.search(name)
+            and tokenizer
+            and takes_tokens
+        ):
+            windows = shape[:1] if shape and shape[0] else _WINDOWS
+            yield from (Corpus(path=path, tokenizer=str(tokenizer), window=it) for it in windows if it)
     if len(shape) == 3 and all(shape):
         yield from _picture_folders(root, files, [size for size in shape if size])
+
+
+def _tables(path: str, tokenizer: str) -> Iterator[Text]:
+    for columns in _TEXT_COLUMNS:
+        yield from (Text(path=path, text=columns, label=it, tokenizer=tokenizer) for it in (None, "score"))
+    if _SCORED_PAIR.match(_first_bytes(Path(path))):
+        yield Text(
+            path=path, columns=["a", "b", "score"], text=["a", "b"], label="score", tokenizer=tokenizer
+        )
+
+
+def _class_names(model: Path, files: Sequence[Path]) -> list[str]:
+    """From the config.json that optimum writes beside a model."""
+    configs = [it for it in files if it.name == "config.json"]
+    try:
+        names = json.loads(max(configs, key=lambda it: shared_depth(it, model)).read_bytes())["id2label"]
+        return [str(names[str(number)]) for number in range(len(names))]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _coco(annotations: Path, files: Sequence[Path], shape: Sequence[int | None]) -> Iterator[Coco]:
+    """As DETR is fed where the model leaves the size open, and else as YOLO is."""
+    size = [side for side in shape[1:] if side]
+    for folder in sorted({file.parent for file in files if file.name.lower().endswith(_PICTURES)}):
+        plain = Coco(path=str(folder), labels=str(annotations), resize=size or [_DETR_RESIZE])
+        yield (
+            replace(plain, letterbox=True) if size else replace(plain, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
+        )
 
 
 def _npz(path: str, inputs: Sequence[ModelInput]) -> Iterator[Npz]:
@@ -120,6 +173,6 @@ def _label_files(folder: Path, files: Sequence[Path], like: str = "") -> list[st
 def _first_bytes(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
-            return stream.read(100)
+            return stream.read(1000)
     except OSError:
         return b""

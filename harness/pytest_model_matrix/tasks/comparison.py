@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 from pytest_model_matrix.errors import SetupError
@@ -108,11 +109,15 @@ def is_defined(value: Any) -> bool:
     return value is not None and math.isfinite(value)
 
 
+def _number(value: Any) -> Any:
+    if value is None or isinstance(value, Fraction):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
 def _numbers(values: Values) -> Values:
     """Python's own, since numpy's do not compare exactly with a Fraction."""
     try:
-        return {
-            name: it if isinstance(it, Fraction | int | None) else float(it) for name, it in values.items()
-        }
+        return {name: _number(it) for name, it in values.items()}
     except (AttributeError, TypeError, ValueError):
         raise SetupError(f"a task gives its metrics as a dict of numbers, not as {values!r}") from None

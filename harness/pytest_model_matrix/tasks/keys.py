@@ -17,6 +17,8 @@ _LEAST_DIGITS = 4
 
 class TaskKeys(Keys, frozen=True, kw_only=True, tag_field="name"):
     metrics: ClassVar[Sequence[Metric]] = ()  # the first is the headline
+    # What `harness init` writes for the metrics of a pair, which need no labels.
+    starting_gates: ClassVar[dict[str, dict[str, float]]] = {}
     library: ClassVar[str] = ""  # a package whose next version may give other records
 
     @property

@@ -100,7 +100,12 @@ class DetectionTask(AgreeingTask):
         """Matching boxes is the slow part, and is done once."""
         labels, indices = self.samples.stored_labels, records["index"].tolist()
         true = [
-            {"image_id": index, "category_id": it.category_id, "bbox": it.bbox, "iscrowd": int(it.iscrowd)}
+            {
+                "image_id": index,
+                "category_id": it.category_id,
+                "bbox": list(it.bbox),
+                "iscrowd": int(it.iscrowd),
+            }
             for index in indices
             for it in labels[index]
         ]

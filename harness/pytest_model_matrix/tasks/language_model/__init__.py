@@ -10,3 +10,4 @@ class LanguageModel(TaskKeys, frozen=True, kw_only=True, tag="language_model"):
         Metric("kl", "lower", "nats", 0, of_pair=True, title="KL"),
         Metric("agreement", "higher", "%", 0, 1, of_pair=True),
     )
+    starting_gates = {"kl": {"max": 0.05}}

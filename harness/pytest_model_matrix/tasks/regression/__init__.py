@@ -11,3 +11,4 @@ class Regression(TaskKeys, frozen=True, kw_only=True, tag="regression"):
         Metric("max_error", "lower", "", 0, of_pair=True),
         Metric("rank_agreement", "higher", "", -1, 1, of_pair=True),
     )
+    starting_gates = {"rank_agreement": {"min": 0.99}}
