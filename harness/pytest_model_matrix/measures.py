@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Rule = Literal["max_loss", "min", "max", "above", "expect"]
+Rule = Literal["max_loss", "min", "max", "above", "expect", "max_drift"]
 
 
 class Metric(Struct, frozen=True):
@@ -56,7 +56,7 @@ class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rule: Rule  # "above" is a floor under every target
     value: float
     key: str  # as the matrix spells it
-    relative: bool = False  # of max_loss: `value` is a share of the reference's
+    relative: bool = False  # `value` is a share of the reference's value, or of the baseline's
     tolerance: float = 0.0  # of expect
     target: str = ""  # the only target that it is about, or the only reference
     is_default: bool = False

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from pytest_model_matrix.errors import suggest
 from pytest_model_matrix.keys import USERS_OWN, FunctionName, KeyProblem, Keys, Share, doc
-from pytest_model_matrix.measures import Limit, Metric
+from pytest_model_matrix.measures import Limit, Metric, Rule
 
 DEFAULT_LOSS = 0.01  # of the reference's value, as in MLPerf
 _PERCENTAGE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?%")
@@ -26,8 +26,8 @@ class TaskKeys(Keys, frozen=True, kw_only=True, tag_field="name"):
         return str(self.__struct_config__.tag)
 
     def default_limits(self, metrics: Sequence[Metric], written: Sequence[Limit]) -> list[Limit]:
-        """`expect` alone says nothing about the model under test, so it leaves the default in force."""
-        if metrics[0].of_pair or any(limit.rule != "expect" for limit in written):
+        """`expect` and `max_drift` alone may hold the model to nothing, so they leave the default."""
+        if metrics[0].of_pair or any(limit.rule not in ("expect", "max_drift") for limit in written):
             return []
         name = metrics[0].name
         return [
@@ -59,32 +59,42 @@ class Gate(Keys, frozen=True, kw_only=True):
     max: Annotated[Share | None, doc("The greatest value of the model under test, or of each pair.")] = None
     expect: Annotated[Share | None, doc("The known value of the first reference.")] = None
     tolerance: Annotated[Share | None, doc("How far from `expect` it may lie.")] = None
+    max_drift: Annotated[
+        float | str | None, doc("How far any target may move from the baseline: absolute, or as in 1%.")
+    ] = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.max_loss, str) and "$" not in self.max_loss:
-            _loss(self.max_loss)
+        for key, written in self.amounts.items():
+            if "$" not in str(written):
+                _amount(key, written)
         if self.tolerance is not None and (self.expect is None or not self.tolerance >= 0):
             raise KeyProblem("tolerance", "'tolerance' is a distance from 'expect', which it needs beside it")
-        if (self.max_loss, self.min, self.max, self.expect) == (None,) * 4:
+        if not self.amounts and (self.min, self.max, self.expect) == (None,) * 3:
             raise ValueError("this gate checks nothing: give it max_loss, min, max or expect")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise KeyProblem("min", "'min' is above 'max', so nothing can pass")
 
+    @property
+    def amounts(self) -> dict[Rule, float | str]:
+        """The limits that are absolute or relative."""
+        given: dict[Rule, float | str | None] = {"max_loss": self.max_loss, "max_drift": self.max_drift}
+        return {key: written for key, written in given.items() if written is not None}
 
-def _loss(written: float | str) -> tuple[float, bool]:
+
+def _amount(key: str, written: float | str) -> tuple[float, bool]:
     """The amount, and whether it is relative."""
     if not isinstance(written, str):
         return written, False
     if match := _PERCENTAGE.fullmatch(written):
         return float(Decimal(match[1]) / 100), True
-    raise KeyProblem("max_loss", f"'max_loss' takes a number, or a percentage such as 1%, not {written!r}")
+    raise KeyProblem(key, f"{key!r} takes a number, or a percentage such as 1%, not {written!r}")
 
 
 def limits_of(gates: Mapping[str, Gate]) -> Iterator[Limit]:
     for name, gate in gates.items():
-        if gate.max_loss is not None:
-            loss, relative = _loss(gate.max_loss)
-            yield Limit(metric=name, rule="max_loss", value=loss, relative=relative, key="max_loss")
+        for rule, written in gate.amounts.items():
+            amount, relative = _amount(rule, written)
+            yield Limit(metric=name, rule=rule, value=amount, relative=relative, key=rule)
         if gate.min is not None:
             yield Limit(metric=name, rule="min", value=gate.min, key="min")
         if gate.max is not None:
@@ -125,9 +135,9 @@ def _problem(limit: Limit, metric: Metric) -> str:
         return "must be a finite number"
     if metric.of_pair and rule in ("max_loss", "expect"):
         return f"cannot apply: {metric} is of a pair of targets, so give it 'min' or 'max'"
-    if rule == "max_loss" and limit.relative:
+    if rule in ("max_loss", "max_drift") and limit.relative:
         return "cannot fail: all may be lost" if value >= 1 and metric.better == "higher" else ""
-    if rule == "max_loss":
+    if rule in ("max_loss", "max_drift"):
         if value < 0:
             return "is how much may be lost, so it is not negative"
         # A fraction may be unbounded, as an error rate is, yet 1 is still a point that was mistyped.

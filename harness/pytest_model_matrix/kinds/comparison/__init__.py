@@ -96,5 +96,5 @@ def _check(keys: ComparisonKeys) -> None:
     if keys.min_speedup is not None and not keys.min_speedup > 0:
         raise KeyProblem("min_speedup", "'min_speedup' is a ratio above 0, such as 1.5")
     # A user's task is code, which only the test's own process loads; and names are filled in by then.
-    if keys.task.metrics and not any("$" in str(gate.max_loss) for gate in keys.gates.values()):
+    if keys.task.metrics and not any("$" in str(gate.amounts) for gate in keys.gates.values()):
         written_limits(keys, keys.task.metrics)

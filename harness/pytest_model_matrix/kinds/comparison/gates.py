@@ -28,7 +28,7 @@ def limits_in_force(
                 f"{source} has no labels under the usual name, so there is no accuracy to gate: "
                 f"give the dataset `{named}`" + (f", or {other_gates} alone" if of_pairs else "")
             )
-        if not on_pairs:
+        if all(limit.rule == "max_drift" for limit in on_pairs):  # which may find no baseline
             raise SetupError(f"{source} has no labels, so there is no accuracy to gate: {other_gates}")
         # The old suite's thresholds stand in defaults that tests without labels share.
         for limit in written:
@@ -51,7 +51,7 @@ def limits_in_force(
 
 def gate_problems(comparison: Comparison) -> list[str]:
     """The likeliest root first."""
-    order = ["max_loss", "above", "expect", "min", "max"]
+    order = ["max_loss", "above", "expect", "min", "max", "max_drift"]
     if comparison.references[0] in comparison.below_floor:
         order.insert(0, "above")
     limits = sorted(comparison.limits, key=lambda limit: order.index(limit.rule))
@@ -78,6 +78,8 @@ def _problems(comparison: Comparison, limit: Limit) -> Iterator[str]:
             pair = f"{comparison.subject} and " if metric.of_pair else ""
             yield f"the {metric} of {pair}{target} is {values[metric.name]}, which meets no gate"
             return
+    if limit.rule == "max_drift":
+        return  # the runner holds the baseline
     check = {"max_loss": _losses, "above": _floor, "expect": _expectation}.get(limit.rule, _bounds)
     yield from check(comparison, limit)
 
