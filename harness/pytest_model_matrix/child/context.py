@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from pytest_model_matrix.options import Options
-from pytest_model_matrix.results import Outcome, Verdict
+from pytest_model_matrix.results import Inputs, Outcome, Verdict
 
 if TYPE_CHECKING:
     from pytest_model_matrix.store.cache import Cache
@@ -31,6 +31,7 @@ class Context:
     options: Options = field(default_factory=Options)  # the flags of the run
     cache: "Cache"
     metrics: dict[str, Any] = field(default_factory=dict)  # goes into the JSON report, whatever the verdict
+    inputs: Inputs = field(default_factory=Inputs)  # reports name a change in these as a cause
     notes: list[str] = field(default_factory=list)
     failure: str | None = None  # set by `record_failure`
     journal_file: Path | None = None  # None when a kind is called directly, with no runner to tell
@@ -54,7 +55,7 @@ class Context:
 
     def record(self, outcome: Outcome, reason: str = "", raised: Sequence[str] = ()) -> None:
         """Write a verdict down. This is the child's business: a kind returns or raises."""
-        verdict = Verdict(outcome, encodable(reason), self.metrics, self.notes, [*raised])
+        verdict = Verdict(outcome, encodable(reason), self.metrics, self.notes, [*raised], self.inputs)
         self._write(JournalLine(verdict=verdict))
 
     def _write(self, entry: JournalLine) -> None:
