@@ -5,6 +5,8 @@ A field `exclude_label` is `--matrix-exclude-label` to pytest. Every pytest run 
 
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -57,6 +59,16 @@ def _repeat(text: str) -> tuple[str, int]:
     return mode, int(count)
 
 
+def _wrapper(text: str) -> list[str]:
+    try:
+        words = shlex.split(text, posix=os.name != "nt")
+    except ValueError as error:
+        raise HarnessError(f"--wrap {text}: {error}") from None
+    if words and not (found := shutil.which(os.path.expanduser(words[0]))):
+        raise HarnessError(f"--wrap: there is no program {words[0]!r}")
+    return [os.path.abspath(found), *words[1:]] if words and found else []
+
+
 def _patterns(given: list[str]) -> list[str]:
     """As in CTest, an empty pattern, such as an unset variable gives, filters nothing."""
     return list(filter(None, given))
@@ -80,6 +92,10 @@ class Options:
         "matrix", "a matrix of any name", "FILE", parse=Path, whole_run=True, hidden=True)
     define: Sequence[str] = _flag(
         "matrix", "set an option or a fact", "NAME=VALUE", "-D --define", repeats=True, whole_run=True)
+    resource_spec: Path | None = _flag(
+        "matrix", "take the devices from this file, in CTest's format", "FILE", "--resource-spec-file", Path)
+    origin: Sequence[str] = _flag(
+        "matrix", "the flags that write the matrix of a build folder", "FLAG", repeats=True, hidden=True)
 
     label: Sequence[str] = _flag(
         "selection", "tests with this label, or any of several", "LABEL", repeats=True, whole_run=True)
@@ -100,6 +116,12 @@ class Options:
     positions: str | None = _flag(
         "selection", "tests by position, from 1; or a file that holds those numbers", "START,END,STRIDE,N...",
         "-I --tests-information", hidden=True)
+    union: bool = _flag("selection", "those of -I as well as those of -R", harness="-U --union", hidden=True)
+    names_file: Path | None = _flag(
+        "selection", "only the tests named in this file, one a line", "FILE", "--tests-from-file", Path,
+        hidden=True)
+    exclude_names_file: Path | None = _flag(
+        "selection", "but not those named in this one", "FILE", "--exclude-from-file", Path, hidden=True)
     shard: tuple[int, int] | None = _flag(
         "selection", "the I-th of N balanced parts", "I/N", "--shard", _shard, whole_run=True)
     durations: Path | None = _flag(
@@ -115,9 +137,20 @@ class Options:
     repeat: tuple[str, int] | None = _flag(
         "running", "until-fail:N, until-pass:N or after-timeout:N", "MODE:N", "--repeat", _repeat,
         hidden=True)
+    random_seed: str | None = _flag(
+        "running", "start tests in the random order of this seed", "SEED", "--schedule-random-seed",
+        hidden=True)
+    wrap: Sequence[str] | None = _flag(
+        "running", "run each command under this one, such as valgrind or 'gdb --args'", "COMMAND", "--wrap",
+        _wrapper)
+    interactive: bool = _flag(
+        "running", "give each command the terminal, as for a debugger", harness="--interactive")
     allow_none: bool = _flag("running", "pass although no test executes", hidden=True)
     record: bool = _flag("running", "write the files that golden tests expect", harness="--record")
 
+    stream: bool = _flag("output", "print each test's command and output as it runs")
+    whole_output: bool = _flag(
+        "output", "print more of a failure's output, up to 1 MB", harness="--output-on-failure", hidden=True)
     json: Path | None = _flag("output", "write a JSON report", "FILE", "--json", Path, whole_run=True)
     html: Path | None = _flag("output", "write an HTML page", "FILE", "--html", Path, whole_run=True)
     baseline: Path | None = _flag(
@@ -159,6 +192,6 @@ class RunSettings:
     project: Path  # holds .harness/
     run_name: str
     jobs: int
-    timeout: float = DEFAULT_TIMEOUT  # for tests that give none
+    timeout: float | None = None  # for tests that give none
     worker: str | None = None  # under xdist
     shared_locks: Path | None = None  # under xdist: the folder of this machine's locks

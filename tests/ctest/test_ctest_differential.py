@@ -11,11 +11,11 @@ from pytest_model_matrix.matrix.loader import load_matrix
 pytestmark = needs_cmake
 
 SUITE = Path(__file__).with_name("suite")
-ENV = {"INHERITED": "mid", "GONE": "here"}
+ENV = {"INHERITED": "mid", "GONE": "here", "LANG": "C", "LC_ALL": "", "LC_CTYPE": ""}
 NOT_CARRIED = {
     *("ATTACHED_FILES", "ATTACHED_FILES_ON_FAIL", "MEASUREMENT", "PROCESSOR_AFFINITY", "FIXTURE_REPEAT_MODE"),
-    *("GENERATED_RESOURCE_SPEC_FILE", "RESOURCE_ERROR_ACTION", "RESOURCE_GROUPS", "OUR_OWN_PROPERTY"),
-    *("TIMEOUT_AFTER_MATCH", "TIMEOUT_SIGNAL_GRACE_PERIOD", "TIMEOUT_SIGNAL_NAME"),
+    *("GENERATED_RESOURCE_SPEC_FILE", "OUR_OWN_PROPERTY"),
+    *("TIMEOUT_SIGNAL_GRACE_PERIOD", "TIMEOUT_SIGNAL_NAME"),
 }
 
 
@@ -33,6 +33,8 @@ def test_the_imported_matrix_gives_ctests_verdicts(project, capsys, version):
     assert run.code == 1
     assert set(re.findall(r"warning: (\w+) is not carried over", warnings)) == NOT_CARRIED
     assert "CONFIGURATIONS" in warnings
+    assert "RESOURCE_GROUPS has no effect" in warnings
+    assert "exited with code 9" in run.tests["passed.pattern_beats_code"]["notes"][0]
     assert "DEPENDS on 'no_such_test'" in warnings
     assert "not there yet; build it before running (not_run.program)" in warnings
 

@@ -9,6 +9,7 @@ from support.cmake import INSTALLED, CMake, imported, needs_cmake, running, writ
 from pytest_model_matrix.cli import main
 from pytest_model_matrix.ctest.round_trip import differences
 from pytest_model_matrix.ctest.variants import read_variants
+from pytest_model_matrix.matrix.loader import load_matrix
 from pytest_model_matrix.matrix.names import as_written, bind
 
 pytestmark = needs_cmake
@@ -219,9 +220,10 @@ def test_ctests_own_settings_are_honoured_or_named(project, capsys, version):
     )
     _, warnings = imported(capsys, source / "matrix.yaml", CMake(version).configure(source, source / "build"))
 
-    found = {name: (it.keys.command[1], it.timeout) for name, it in running(source / "matrix.yaml").items()}
-    assert found == {"twin": ("first", 40), "twin #2": ("second", 40)}
-    assert "CTEST_CUSTOM_PRE_TEST" in warnings
+    matrix = load_matrix(source / "matrix.yaml")
+    found = {name: it.keys.command[-1] for name, it in matrix.tests.items()}
+    assert found == {"twin": "first", "twin #2": "second", "CTEST_CUSTOM_PRE_TEST": "true"}
+    assert matrix.timeout == 40
     assert "several tests have is numbered (twin #2)" in warnings
 
 

@@ -48,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             subparser.set_defaults(handler=getattr(module, f"{name}_command"))
     arguments = parser.parse_args(words)
     try:
+        if getattr(arguments, "preset", None):  # its flags go first, so that the user's own win
+            from pytest_model_matrix.cli.arguments import apply_preset
+
+            arguments, _ = parser.parse_known_args([words[0], *apply_preset(arguments), *words[1:]])
         status = int(arguments.handler(arguments))
         sys.stdout.flush()
         return status

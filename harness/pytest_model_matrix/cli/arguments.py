@@ -36,10 +36,32 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     add_matrix_arguments(parser)
     add = add_flags(parser, "selection", title="selection")
     add("--rerun-failed", action="store_true", help="the tests that failed last time")
-    add("--test-dir", type=Path, metavar="BUILD", help="a CMake build folder, in place of a matrix")
+    add("--preset", metavar="NAME", help="take the build folder and flags from a CMake test preset")
+    add_build_arguments(parser)
+
+
+def add_build_arguments(parser: argparse.ArgumentParser, purpose: str = "in place of a matrix") -> None:
+    add = parser.add_argument_group("CMake").add_argument
+    add("--test-dir", "--build-dir", type=Path, metavar="BUILD", help=f"a CMake build folder, {purpose}")
     add(
         "-C", "--build-config", metavar="CONFIG", help="the build's configuration; a matrix's `config` option"
     )
+
+
+def apply_preset(arguments: argparse.Namespace) -> list[str]:
+    """Set its variables, and give its flags. With a matrix, the matrix runs and not the build's own tests."""
+    from pytest_model_matrix.ctest.presets import Presets
+
+    preset = Presets(Path.cwd()).test_preset(arguments.preset)
+    if unusable := [flag for flag in preset.flags if flag.startswith("--fixture-exclude")]:
+        raise HarnessError(f"--preset {arguments.preset}: {unusable[0]} is not supported")
+    os.environ.update(preset.env)
+    if arguments.matrix:
+        return [
+            *preset.flags,
+            *_define_words(matrix_file(arguments.matrix), "build", str(preset.build), "--define"),
+        ]
+    return [f"--test-dir={preset.build}", *preset.flags]
 
 
 def pytest_arguments(arguments: argparse.Namespace) -> list[str]:
@@ -60,6 +82,8 @@ def _as_in_ctest(name: str) -> dict[str, Any]:
     if name == "jobs":
         default = os.environ.get("CTEST_PARALLEL_LEVEL") or None
         return {"nargs": "?", "const": "0", "type": _jobs, "default": default}
+    if name == "whole_output":
+        return {"default": os.environ.get("CTEST_OUTPUT_ON_FAILURE", "0") not in ("", "0")}
     if name == "positions":
         return {"type": _positions}
     return {"type": _regex} if name.endswith("regex") else {}
@@ -72,31 +96,54 @@ def _matrix_words(arguments: argparse.Namespace) -> list[str]:
     )
     if build is None and not (is_build_here and hasattr(arguments, "test_dir")):
         path = matrix_file(arguments.matrix)
-        return [
-            str(path),
-            f"--matrix-file={path}",
-            *_config_words(path, getattr(arguments, "build_config", None)),
-        ]
+        config = getattr(arguments, "build_config", None)
+        defines = _define_words(path, "config", _as_spelled(config, path)) if config else []
+        return [str(path), f"--matrix-file={path}", *defines]
     if arguments.matrix is not None:
         raise HarnessError("give a matrix or --test-dir, not both")
-    from pytest_model_matrix.ctest.build_tree import BuildTree
     from pytest_model_matrix.ctest.draft import matrix_for_build
 
     build = Path(os.path.abspath(build or "."))
-    path = matrix_for_build(build, arguments.build_config)
+    if spec := arguments.matrix_resource_spec:  # ctest changes into the build folder first
+        arguments.matrix_resource_spec = spec = (
+            build / spec if (build / spec).exists() else Path(spec).absolute()
+        )
+    path = matrix_for_build(build, arguments.build_config, spec)
+    origin = {
+        "--test-dir": build,
+        "--build-config": arguments.build_config,
+        "--resource-spec-file": spec,
+        "--preset": getattr(arguments, "preset", None),
+    }
+    words = [f"{flag_for_pytest('origin')}={flag}={value}" for flag, value in origin.items() if value]
     # CTest would not read the pytest settings of the project around the build folder.
-    words = [str(path), f"--matrix-file={path}", f"--rootdir={build}", "--noconftest", "-c", os.devnull]
-    timeout = BuildTree.open(build).default_timeout
-    return words if timeout is None else [*words, f"--override-ini=timeout={timeout}"]
+    return [
+        str(path),
+        f"--matrix-file={path}",
+        f"--rootdir={build}",
+        "--noconftest",
+        "-c",
+        os.devnull,
+        *words,
+    ]
 
 
-def _config_words(matrix: Path, config: str | None) -> list[str]:
+def _define_words(matrix: Path, name: str, value: str, flag: str = "--matrix-define") -> list[str]:
     """As for a build with one configuration, -C means nothing to a matrix without the option."""
-    if not config:
-        return []
+    return [f"{flag}={name}={value}"] if has_option(matrix, name) else []
+
+
+def has_option(matrix: Path, name: str) -> bool:
     problems = Problems()  # the run reports them
-    options = named_entries(read_documents(matrix, problems), "options", problems)
-    return [f"--matrix-define=config={config}" for option in options if option.name == "config"]
+    return any(it.name == name for it in named_entries(read_documents(matrix, problems), "options", problems))
+
+
+def _as_spelled(config: str, matrix: Path) -> str:
+    """CTest takes it in any letter case, but a guard or a path does not."""
+    files = (document.path for document in read_documents(matrix, Problems()).flattened())
+    lines = (line for file in files for line in file.read_text("utf-8", "replace").splitlines())
+    words = [word for line in lines if re.search(r"\bconfig\b", line) for word in re.findall(r"[\w-]+", line)]
+    return config if config in words else next((it for it in words if it.lower() == config.lower()), config)
 
 
 def matrix_file(given: Path | None) -> Path:

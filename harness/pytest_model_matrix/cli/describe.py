@@ -3,18 +3,27 @@
 import argparse
 import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
 
-from pytest_model_matrix.cli.arguments import add_matrix_arguments, add_selection_arguments, pytest_arguments
+from pytest_model_matrix.cli.arguments import (
+    add_build_arguments,
+    add_matrix_arguments,
+    add_selection_arguments,
+    has_option,
+    matrix_file,
+    pytest_arguments,
+)
 from pytest_model_matrix.cli.collection import after_collection
-from pytest_model_matrix.display import aligned, counted, redact
-from pytest_model_matrix.errors import HarnessError, suggest
+from pytest_model_matrix.display import aligned, counted, printable, redact
+from pytest_model_matrix.errors import HarnessError, SetupError, suggest
 from pytest_model_matrix.kinds.command import command_line
+from pytest_model_matrix.kinds.command.invocation import Invocation
 from pytest_model_matrix.matrix import names
 from pytest_model_matrix.matrix.definitions import ADDING_UP, CommonKeys, Matrix, Test
 from pytest_model_matrix.matrix.schema import json_schema
@@ -23,6 +32,9 @@ from pytest_model_matrix.plugin.collect import MatrixItem
 from pytest_model_matrix.plugin.options import default_timeout
 from pytest_model_matrix.plugin.session import State
 from pytest_model_matrix.run.executor import timeout_of
+
+if TYPE_CHECKING:
+    from pytest_model_matrix.ctest.variants import Variant
 
 WIDEST_COLUMN = 60
 
@@ -43,7 +55,9 @@ def list_command(arguments: argparse.Namespace) -> int:
 
 def print_tests(words: list[str]) -> None:
     steps, withheld = after_collection(
-        words, lambda session, state: (_steps(session), state.selection.summary.withheld), allow_unpinned=True
+        words,
+        lambda session, state: (steps_of(session), state.selection.summary.withheld),
+        allow_unpinned=True,
     )
     rows = []
     for step in steps:
@@ -62,28 +76,7 @@ def print_tests(words: list[str]) -> None:
     print(f"\n{', '.join(totals)}")
 
 
-def print_numbered(words: list[str]) -> None:
-    """The listing of `ctest -N`, which CI scripts parse. A number is the test's place in the whole matrix."""
-    steps = after_collection(words, lambda session, _: _steps(session), allow_unpinned=True)
-    chosen = {step.test.name: step for step in steps}
-    everything = [name for matrix in {step.matrix for step in steps} for name in matrix.tests]
-    numbers = {name: f"#{number}" for number, name in enumerate(everything, start=1) if name in chosen}
-    width = max(map(len, numbers.values()), default=0)
-    for name, number in numbers.items():
-        print(f"  Test {number:>{width}}: {name}{' (Disabled)' if chosen[name].skip else ''}")
-    print(f"\nTotal Tests: {len(steps)}")
-
-
-def print_labels(words: list[str]) -> None:
-    def labels(session: pytest.Session, state: State) -> set[str]:
-        withheld = {label for label, tests in state.selection.summary.withheld.items() if tests}
-        return withheld.union(*(step.test.labels for step in _steps(session)))
-
-    found = sorted(after_collection(words, labels, allow_unpinned=True))
-    print("\n  ".join(["All Labels:", *found]) if found else "No Labels Exist")
-
-
-def _steps(session: pytest.Session) -> list[Step]:
+def steps_of(session: pytest.Session) -> list[Step]:
     return [item.step for item in session.items if isinstance(item, MatrixItem)]
 
 
@@ -95,12 +88,12 @@ def _entries(session: pytest.Session, _: State) -> list[dict[str, Any]]:
             "kind": step.test.kind.name,
             "skip": step.skip and redact(step.skip),
             "labels": for_display(step.test.labels),
-            "timeout": timeout_of(step.test, timeout),
+            "timeout": timeout_of(step.test, step.matrix, timeout),
             "env": for_display(step.test.env),
             "command": for_display(command_line(step.test.keys)),
             "assets": step.matrix.assets_of(step.test),
         }
-        for step in _steps(session)
+        for step in steps_of(session)
     ]
 
 
@@ -115,9 +108,24 @@ def for_display(value: Any) -> Any:
     return value
 
 
+def invocation_of(test: Test) -> Invocation | None:
+    """With variables filled in. Assets and `$out` stay as `${name}`, since only a run has them."""
+
+    def filled(value: Any) -> Any:
+        return names.bind(value, names.with_variables)
+
+    if (argv := command_line(test.keys)) is None:
+        return None
+    try:
+        return Invocation(filled(argv), filled(test.env), filled(test.cwd) or str(test.root))
+    except SetupError:  # a path whose option is not set
+        return None
+
+
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="a test's name, as `harness list` prints it")
     add_matrix_arguments(parser)
+    add_build_arguments(parser)
 
 
 def show_command(arguments: argparse.Namespace) -> int:
@@ -135,24 +143,27 @@ def show_command(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _describe(test: Test, matrix: Matrix, default_timeout: float) -> str:
-    rows = [(f"{key}: {_text(value)}", _origin(key, test)) for key, value in _values(test, default_timeout)]
+def _describe(test: Test, matrix: Matrix, default_timeout: float | None) -> str:
+    values = _values(test, timeout_of(test, matrix, default_timeout))
+    rows = [(f"{key}: {_text(value)}", _origin(key, test)) for key, value in values]
     if assets := matrix.assets_of(test):
         rows.append((f"assets: {_text(assets)}", "fetched for it"))
     lines = aligned([(row, f"# {origin}") for row, origin in rows], widest=WIDEST_COLUMN)
+    if invocation := invocation_of(test):
+        lines.append(f"to run it by hand: {invocation}")
     return "\n  ".join([f"{test.name}  # {test.place}", *lines])
 
 
-def _values(test: Test, default_timeout: float) -> Iterator[tuple[str, Any]]:
+def _values(test: Test, timeout: float) -> Iterator[tuple[str, Any]]:
     written = {key for layer in test.layers for key in layer.node.entries}
     yield "kind", test.kind.name
     for field in msgspec.structs.fields(test.keys):
         value = getattr(test.keys, field.name)
-        if field.encode_name in written or value not in (None, [], {}, ()):
+        if field.encode_name in written or value not in (None, "", [], {}, ()):
             yield field.encode_name, value
     for key in CommonKeys.__struct_fields__:
         if key == "timeout":
-            yield key, timeout_of(test, default_timeout)
+            yield key, timeout
         elif key in written or (getattr(test, key) and key != "threads"):
             yield key, getattr(test, key)
 
@@ -179,14 +190,44 @@ def _text(value: Any) -> str:
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add_matrix_arguments(parser)
+    add_build_arguments(parser, "to say where the matrix has drifted from it")
 
 
 def check_command(arguments: argparse.Namespace) -> int:
+    build, file = arguments.test_dir, matrix_file(arguments.matrix)
+    arguments.matrix, arguments.test_dir = file, None
+    variant = _build_to_compare(build, arguments) if build else None
     [matrix] = after_collection(pytest_arguments(arguments), lambda _, state: list(state.matrices.items))
     counts = {"test": len(matrix.tests), "asset": len(matrix.assets), "model": len(matrix.models)}
     contents = ", ".join(counted(count, noun) for noun, count in counts.items())
     print(f"{os.path.relpath(matrix.path)} is valid: {contents}")
-    return 0
+    if variant is None:
+        for test in (test for test in matrix.tests.values() if test.unlisted):
+            print(redact(f"warning: {test.name}: {test.unlisted}"), file=sys.stderr)
+        return 0
+    from pytest_model_matrix.ctest.round_trip import drift
+
+    found = [printable(redact(line)) for line in drift(matrix, variant)]
+    verdict = (
+        f"it differs from {build} in {counted(len(found), 'place')}:" if found else f"it matches {build}"
+    )
+    print("\n  ".join([verdict, *found]))
+    return 1 if found else 0
+
+
+def _build_to_compare(build: Path, arguments: argparse.Namespace) -> "Variant":
+    """Also points the matrix's options at that build, unless -D says otherwise."""
+    from pytest_model_matrix.ctest.draft import print_warning
+    from pytest_model_matrix.ctest.variants import read_variants
+
+    spec = arguments.matrix_resource_spec and Path(arguments.matrix_resource_spec).absolute()
+    variant = read_variants([build], [*filter(None, [arguments.build_config])], print_warning, spec=spec)[0]
+    values = {**variant.paths, "config": variant.config}
+    known = (
+        f"{name}={value}" for name, value in values.items() if value and has_option(arguments.matrix, name)
+    )
+    arguments.matrix_define = [*known, *(arguments.matrix_define or [])]
+    return variant
 
 
 def add_schema_arguments(parser: argparse.ArgumentParser) -> None:

@@ -82,8 +82,13 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CONFIG",
         help="as for ctest; may be repeated. A multi-config build gives all of them by default",
     )
+    parser.add_argument(
+        "--resource-spec-file", type=Path, metavar="FILE", help="as for ctest: the devices, for `resources`"
+    )
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
-    parser.add_argument("--flat", action="store_true", help="one entry for each test, with no axes")
+    parser.add_argument(
+        "--flat", action="store_true", help="one entry for each test, with no axes or `cases`"
+    )
     parser.add_argument("--no-assets", action="store_true", help="leave downloads to the CMake build")
 
 
@@ -96,7 +101,10 @@ def import_command(arguments: argparse.Namespace) -> int:
 
     warn = functools.cache(print_warning)  # several builds repeat each other's warnings
     root = Path(os.path.abspath(output)).parent
-    variants = read_variants(arguments.builds, arguments.build_config, warn)
+    spec = arguments.resource_spec_file and arguments.resource_spec_file.absolute()
+    variants = read_variants(
+        arguments.builds, arguments.build_config, warn, spec=spec, live=not arguments.flat
+    )
     matrix = draft(variants, root, warn, with_assets=not arguments.no_assets, folded=not arguments.flat)
     try:
         root.mkdir(parents=True, exist_ok=True)

@@ -5,13 +5,26 @@ import contextlib
 import gc
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import pytest
 
 from pytest_model_matrix.cli.arguments import add_flags, add_selection_arguments, pytest_arguments
+from pytest_model_matrix.display import mask
+from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.matrix.scalars import duration
 from pytest_model_matrix.options import flag_for_pytest, read_options
 from pytest_model_matrix.plugin.discovery import retire_reports
+
+# These only shape what CTest prints or sends to a dashboard, or when it starts a test.
+_HARMLESS_SWITCHES = (
+    *("--progress", "--debug", "--no-label-summary", "--no-subproject-summary"),
+    *("--no-compress-output", "--force-new-ctest-process"),
+)
+_HARMLESS_WITH_VALUES = (
+    *("--test-output-size-passed", "--test-output-size-failed", "--test-output-truncation"),
+    *("--max-width", "--interactive-debug-mode", "--test-load"),
+)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,28 +36,52 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--no-tests",
         choices=["error", "ignore"],
-        default="error",
-        help="when no test executes (default: error)",
+        default=os.environ.get("CTEST_NO_TESTS_ACTION") or "error",
+        help="when no test executes (default: $CTEST_NO_TESTS_ACTION, else error)",
+    )
+    add("--schedule-random", action="store_true", help="start tests in a random order")
+    add(
+        "--repeat-until-fail",
+        dest="matrix_repeat",
+        type="until-fail:{}".format,
+        metavar="N",
+        help="as --repeat",
     )
 
-    add("-N", "--show-only", action="store_true", help="list the tests, and run nothing")
+    # CTest's forms are whole words, since an optional value would swallow the matrix's name.
+    add("-N", "--show-only", "--show-only=human", action="store_true", help="list the tests, and run nothing")
+    add(
+        "--show-only=json-v1",
+        dest="as_json",
+        action="store_true",
+        help="the same as CTest's JSON, for editors",
+    )
+    add("--list-presets", action="store_true", help="list CMake's test presets, and run nothing")
     add("--print-labels", action="store_true", help="list the labels, and run nothing")
     add = add_flags(parser, "output", title="output")
     add("-V", "-VV", "--verbose", "--extra-verbose", action="store_true", help="each test's name and output")
     add("-Q", "--quiet", action="store_true", help="print nothing")
-    add("--output-on-failure", action="store_true", help="always on; accepted for CTest's sake")
+    add("-O", "--output-log", metavar="FILE", help="write each test's outcome and whole output")
     add("--output-junit", metavar="FILE", help="write a JUnit report")
+    for flag in _HARMLESS_SWITCHES:
+        parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+    for flag in _HARMLESS_WITH_VALUES:
+        parser.add_argument(flag, help=argparse.SUPPRESS)
 
 
 def run_command(arguments: argparse.Namespace) -> int:
-    if arguments.show_only or arguments.print_labels:
-        from pytest_model_matrix.cli.describe import print_labels, print_numbered
+    if arguments.show_only or arguments.as_json or arguments.print_labels or arguments.list_presets:
+        from pytest_model_matrix.cli.listings import print_listing
 
-        (print_labels if arguments.print_labels else print_numbered)(pytest_arguments(arguments))
+        print_listing(arguments)
         return 0
+    if arguments.no_tests not in ("error", "ignore"):
+        raise HarnessError(f"CTEST_NO_TESTS_ACTION is {arguments.no_tests!r}; it takes error or ignore")
     if arguments.test_dir and arguments.output_junit:
         # ctest changes into that folder first.
         arguments.output_junit = os.path.abspath(arguments.test_dir / arguments.output_junit)
+    if arguments.schedule_random and not arguments.matrix_random_seed:
+        arguments.matrix_random_seed = str(int.from_bytes(os.urandom(3)))
     retire_reports(read_options(arguments, Path.cwd()), arguments.output_junit)
     words = pytest_arguments(arguments)
     values = {"--junitxml": arguments.output_junit, "--timeout": arguments.timeout}
@@ -53,13 +90,35 @@ def run_command(arguments: argparse.Namespace) -> int:
         "--exitfirst": arguments.stop_on_failure,
         flag_for_pytest("allow_none"): arguments.no_tests == "ignore",
         "--verbose": arguments.verbose,
-        "-rA": arguments.verbose,
+        flag_for_pytest("stream"): arguments.verbose and not arguments.quiet,
+        "--capture=no": arguments.matrix_wrap
+        or arguments.matrix_interactive,  # which would take the terminal
     }
     words += [flag for flag, is_on in switches.items() if is_on]
-    if not arguments.quiet:
-        return pytest.main(words, [_QuickExit()])
-    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-        return pytest.main([*words, "--quiet"], [_QuickExit()])
+    with contextlib.ExitStack() as stack:
+        plugins: list[object] = [_QuickExit()]
+        if file := arguments.output_log:
+            try:
+                plugins.append(_OutputLog(stack.enter_context(open(file, "wb"))))
+            except OSError as error:
+                raise HarnessError(f"{file}: cannot be written: {error.strerror}") from None
+        if arguments.quiet:
+            stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+            words += ["--verbosity=-2"]
+        return pytest.main(words, plugins)
+
+
+class _OutputLog:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if result := getattr(report, "matrix_result", None):
+            heading = f"== {result['name']}: {result['outcome']} {result['reason']}".rstrip()
+            self._file.write(f"{heading}\n".encode(errors="replace"))
+            with contextlib.suppress(FileNotFoundError), open(result["log"], "rb") as log:
+                self._file.writelines(os.fsencode(mask(os.fsdecode(line))) for line in log)
+            self._file.flush()
 
 
 class _QuickExit:

@@ -18,7 +18,16 @@ from pytest_model_matrix.ctest.listing import Warn
 from pytest_model_matrix.matrix.names import as_written, escape
 
 CHECKSUMS = ("sha256", "sha512", "md5")
-_KEYS_WITH_PATHS = ("command", "cwd", "env", "required_files", "pass_regex", "fail_regex", "skip_regex")
+_KEYS_WITH_PATHS = (
+    "command",
+    "args",
+    "cwd",
+    "env",
+    "required_files",
+    "pass_regex",
+    "fail_regex",
+    "skip_regex",
+)
 # What may follow a folder's path in an argument, as far as the end of that path.
 _REST = re.compile(r"/[^:;,\"']*|")
 

@@ -52,6 +52,14 @@ class BuildTree:
             return []
         return [name for name in self.setting("CMAKE_CONFIGURATION_TYPES").split(";") if name]
 
+    def configuration(self, given: str) -> str:
+        """As the build spells it. CTest takes any letter case."""
+        spellings = {name.lower(): name for name in self.configurations}
+        if spellings and given.lower() not in spellings:
+            choices = ", ".join(self.configurations)
+            raise HarnessError(f"{self.test_folder}: no configuration {given!r}; it has {choices}")
+        return spellings.get(given.lower(), given)
+
     @property
     def default_timeout(self) -> float | None:
         """The limit that `include(CTest)` gives to tests without one."""
@@ -59,12 +67,6 @@ class BuildTree:
             if found := re.search(r"^TimeOut: *(\d+)", read_text(self.test_folder / name), re.MULTILINE):
                 return float(found[1])
         return None
-
-    @property
-    def custom_hooks(self) -> list[str]:
-        """The commands that CTestCustom.cmake runs around the whole suite."""
-        text = "".join(read_text(self.test_folder / f"CTestCustom.{suffix}") for suffix in ("cmake", "ctest"))
-        return sorted(set(re.findall(r"^[^#\n]*(CTEST_CUSTOM_(?:PRE|POST)_TEST)\b", text, re.MULTILINE)))
 
     def run(
         self, program: str, arguments: Sequence[str], cwd: Path, env: Mapping[str, str] = {}

@@ -14,11 +14,14 @@ from pytest_model_matrix.ctest.differences import Guards, merge
 from pytest_model_matrix.ctest.downloads import find_downloads
 from pytest_model_matrix.ctest.entries import TestEntry, map_text, new_name, take_defaults, take_templates
 from pytest_model_matrix.ctest.families import fold
+from pytest_model_matrix.ctest.hooks import PRE_TEST
 from pytest_model_matrix.ctest.listing import Warn
 from pytest_model_matrix.ctest.properties import translate
+from pytest_model_matrix.ctest.resource_groups import pools_of, written
 from pytest_model_matrix.ctest.variants import OWN_OPTIONS, Variant, differing_options, url_options
 from pytest_model_matrix.ctest.yaml_text import render
 from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.matrix.devices import Pools
 from pytest_model_matrix.matrix.names import as_written, escape
 from pytest_model_matrix.store.files import replace_contents
 
@@ -38,21 +41,32 @@ def draft(variants: Sequence[Variant], root: Path, warn: Warn, *, with_assets: b
     taken = {*OWN_OPTIONS, *choices}
     assets = Assets(taken, warn)
     builds, places = [], set[NamedPath]()
+    of_cases: dict[str, TestEntry] = {}
+    shares_timeout = len({variant.timeout for variant in variants}) == 1
     trees = {variant.tree.build: variant.tree for variant in variants}
     found = {build: find_downloads(tree, warn) for build, tree in trees.items() if with_assets}
     for variant in variants:
         variant.archives = assets.add(found.get(variant.tree.build, []), "\0".join(_texts(variant.tests)))
         renamer = variant.renamer(variant.archives)
-        builds.append(
-            {name: variant.with_config_named(renamer.settings(it)) for name, it in variant.tests.items()}
-        )
+        limit = {} if shares_timeout or variant.timeout is None else {"timeout": variant.timeout}
+        named = {
+            name: variant.with_config_named(renamer.settings(it))
+            for name, it in variant.programs.entries.items()
+        }
+        builds.append({name: limit | settings for name, settings in named.items()})
+        for name, settings in variant.programs.overrides.items():
+            of_cases.setdefault(name, variant.with_config_named(renamer.settings(settings)))
         places |= renamer.used
     entries, comments = _kept_assets(assets.entries, places, warn)
     mirrors = _name_locations(entries, variants[0], taken)
 
     guards = Guards(choices, warn)
     tests, overrides = merge(builds, guards)
+    overrides += _by_settings(of_cases)
+    if PRE_TEST in tests:  # so that it goes into `defaults`, which never tie a test to itself
+        tests[PRE_TEST]["needs"] = [PRE_TEST]
     defaults, rest = take_defaults(tests)
+    rest.get(PRE_TEST, {}).pop("needs", None)
     templates, rest = take_templates(fold(rest, taken) if folded else rest)
     body = {
         "defaults": defaults,
@@ -62,12 +76,10 @@ def draft(variants: Sequence[Variant], root: Path, warn: Warn, *, with_assets: b
         "overrides": overrides,
     }
 
-    written = "\0".join([*_texts(body), *rest])
+    text = "\0".join([*_texts(body), *rest])
     paths = {name: [variant.paths[name] for variant in variants] for name in variants[0].paths}
     values: dict[str, Sequence[str | bool]] = {**paths, **choices}
-    values = {
-        name: each for name, each in values.items() if name in guards.used or as_written(name) in written
-    }
+    values = {name: each for name, each in values.items() if name in guards.used or as_written(name) in text}
     options = {
         name: _option(each[0], root if name in ("source", "build") else None) for name, each in values.items()
     }
@@ -75,8 +87,25 @@ def draft(variants: Sequence[Variant], root: Path, warn: Warn, *, with_assets: b
         {name: _spelled(each[index]) for name, each in values.items() if each[index] != each[0]}
         for index in range(len(variants))
     ]
-    document = {"version": 1, "jobs": 1, "options": options | mirrors, **body}
-    return Draft(render(document, _header(defines), comments), defines, len(tests), len(rest), len(entries))
+    timeout = variants[0].timeout if shares_timeout else None
+    document = {**_top(timeout, variants[0].pools, tests), "options": options | mirrors, **body}
+    count = len({name for variant in variants for name in variant.tests})
+    return Draft(render(document, _header(defines), comments), defines, count, len(rest), len(entries))
+
+
+def _top(timeout: float | None, pools: Pools | None, tests: Mapping[str, TestEntry]) -> dict[str, Any]:
+    """A kind of resource that the machine lacks is empty, so that only the tests that want it cannot run."""
+    wanted: Pools = {kind: {} for test in tests.values() for kind in test.get("resources", ())}
+    limit = {} if timeout is None else {"timeout": int(timeout)}
+    return {"version": 1, "jobs": 1, **limit, "resources": written({**wanted, **(pools or {})})}
+
+
+def _by_settings(cases: Mapping[str, TestEntry]) -> list[TestEntry]:
+    overrides: dict[str, TestEntry] = {}
+    for name, settings in cases.items():
+        override = overrides.setdefault(repr(settings), {"match": [], "set": settings})
+        override["match"].append(name.replace("*", "?"))
+    return list(overrides.values())
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -148,12 +177,14 @@ def _header(defines: Sequence[Mapping[str, str]]) -> list[str]:
     return lines
 
 
-def matrix_for_build(build: Path, config: str | None) -> Path:
+def matrix_for_build(build: Path, config: str | None, spec: Path | None) -> Path:
     """The matrix behind `harness run --test-dir`, written afresh for each run."""
     tree = BuildTree.open(build)
     if tree.configurations and not config:
         raise HarnessError(f"{build}: choose a configuration with -C: {', '.join(tree.configurations)}")
-    document = {"version": 1, "jobs": 1, "tests": translate(tree, config, print_warning, thorough=False)}
+    config, pools = config and tree.configuration(config), pools_of(tree, spec)
+    tests = translate(tree, config, pools, print_warning, thorough=False)
+    document = {**_top(tree.default_timeout, pools, tests), "tests": tests}
     text = render(
         document, ["Written again by every `harness run --test-dir`. To keep one: `harness import`."]
     )

@@ -10,16 +10,21 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from pytest_model_matrix.matrix.definitions import ADDING_UP
+from pytest_model_matrix.matrix.names import as_written, bind
 
 # A test's keys, as plain lists, mappings and scalars.
 TestEntry = dict[str, Any]
 
 _RESERVED = {
     *("root", "python", "out", "file", "stem", "env", "tests", "models", "id", "set", "exclude"),
+    *("resources", "case_id"),
     *("linux", "macos", "windows", "arch", "cpu_flags", "providers", "true", "false", "null"),
     *("has_module", "has_program", "has_env", *keyword.kwlist),
 }
-_NEVER_SHARED = ("command", "matrix", "skip", "after", "cleans_up", "pass_regex", "exit_code")
+_NEVER_SHARED = (
+    *("command", "args", "cases", "case_name", "case_filter", "matrix"),
+    *("skip", "after", "cleans_up", "pass_regex", "exit_code"),
+)
 _SMALLEST_TEMPLATE = 2
 
 
@@ -30,6 +35,11 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [map_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def final(value: Any) -> Any:
+    """With single dollar signs, as a program gets it."""
+    return bind(value, as_written)
 
 
 def new_name(hint: str, taken: Container[str]) -> str:
@@ -49,7 +59,10 @@ class Setting(NamedTuple):
 
     key: str
     part: str | None  # the variable's name, or the member of a list that adds up
-    value: Any  # hashable
+    value: Any
+
+    def __hash__(self) -> int:
+        return hash((self.key, self.part, repr(self.value)))
 
     @property
     def address(self) -> tuple[str, str | None]:
@@ -65,7 +78,7 @@ def to_items(settings: TestEntry) -> list[Setting]:
         elif key in ADDING_UP:
             items += [Setting(key, member, None) for member in value]
         else:
-            items.append(Setting(key, None, tuple(value) if isinstance(value, list) else value))
+            items.append(Setting(key, None, value))
     return items
 
 
@@ -77,7 +90,7 @@ def from_items(items: Iterable[Setting]) -> TestEntry:
         elif key in ADDING_UP:
             settings.setdefault(key, []).append(part)
         else:
-            settings[key] = list(value) if isinstance(value, tuple) else value
+            settings[key] = value
     return settings
 
 

@@ -1,7 +1,6 @@
 """The tests of a build tree, as ctest itself evaluates them."""
 
 import json
-import shutil
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -36,9 +35,12 @@ class _Calls:
     ask_for_config: bool = False
 
 
-def list_tests(tree: BuildTree, config: str | None, warn: Warn, *, thorough: bool) -> list[ListedTest]:
+def list_tests(
+    tree: BuildTree, config: str | None, warn: Warn, *, thorough: bool, has_hooks: bool
+) -> list[ListedTest]:
     """Unless `thorough`, the tests as written are read only if ctest's JSON lacks a command."""
-    output, _ = _show(tree, config, tree.test_folder)
+    # Some versions run the hooks even for a listing, but only those of the folder in which they start.
+    output, _ = _show_from_outside(tree, config, "") if has_hooks else _show(tree, config, tree.test_folder)
     # The project's own scripts may print before the document starts.
     document = json.loads(output[f"\n{output}".rfind("\n{\n") :])
     is_enough = not thorough and all("command" in test for test in document["tests"])
@@ -71,11 +73,15 @@ def _show(tree: BuildTree, config: str | None, folder: Path, env: Mapping[str, s
     return done.stdout, done.stderr
 
 
-def _record(tree: BuildTree, config: str | None) -> _Calls:
+def _show_from_outside(tree: BuildTree, config: str | None, preamble: str) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(_RECORDER, Path(scratch, "CTestTestfile.cmake"))
-        _, printed = _show(tree, config, Path(scratch), {"HARNESS_TEST_DIR": tree.test_folder.as_posix()})
+        text = preamble + 'subdirs("$ENV{HARNESS_TEST_DIR}")\n'
+        Path(scratch, "CTestTestfile.cmake").write_text(text, encoding="utf-8")
+        return _show(tree, config, Path(scratch), {"HARNESS_TEST_DIR": tree.test_folder.as_posix()})
 
+
+def _record(tree: BuildTree, config: str | None) -> _Calls:
+    _, printed = _show_from_outside(tree, config, _RECORDER.read_text(encoding="utf-8"))
     calls = _Calls()
     for line in printed.splitlines():
         if not line.startswith(_MARK):

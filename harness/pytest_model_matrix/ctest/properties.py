@@ -9,9 +9,11 @@ from collections.abc import Iterable, Sequence
 from pytest_model_matrix.ctest import regex
 from pytest_model_matrix.ctest.build_tree import BuildTree
 from pytest_model_matrix.ctest.entries import TestEntry, map_text
+from pytest_model_matrix.ctest.hooks import Customs
 from pytest_model_matrix.ctest.listing import ListedTest, Warn, list_tests
+from pytest_model_matrix.ctest.resource_groups import as_resources
 from pytest_model_matrix.display import some_of
-from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.matrix.devices import Pools, shortage
 from pytest_model_matrix.matrix.names import escape
 
 NEVER_MATCHES = "(?!)"
@@ -34,6 +36,7 @@ _CARRIED = {
     *_PATTERNS,
     *("COST", "DEPENDS", "DISABLED", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION", "REQUIRED_FILES"),
     *("FIXTURES_CLEANUP", "FIXTURES_REQUIRED", "FIXTURES_SETUP", "TIMEOUT", "WORKING_DIRECTORY"),
+    *("RESOURCE_ERROR_ACTION", "RESOURCE_GROUPS", "TIMEOUT_AFTER_MATCH"),
 }
 # CMake's own notes, for IDEs, of where a test was defined and which targets it runs.
 _BOOKKEEPING = {"_BACKTRACE_TRIPLES", "_CMAKE_TEST_BUILD_DEPENDS", "DEF_SOURCE_LINE"}
@@ -42,11 +45,8 @@ _CONSEQUENCES = {
     "ATTACHED_FILES_ON_FAIL": "it only serves CDash",
     "MEASUREMENT": "it only serves CDash",
     "FIXTURE_REPEAT_MODE": "--repeat repeats each test by itself",
-    "GENERATED_RESOURCE_SPEC_FILE": "resources are not allocated",
+    "GENERATED_RESOURCE_SPEC_FILE": "give the file to --resource-spec-file",
     "PROCESSOR_AFFINITY": "tests are not pinned to cores",
-    "RESOURCE_ERROR_ACTION": "resources are not allocated",
-    "RESOURCE_GROUPS": "resources are not allocated; `locks` keeps tests apart",
-    "TIMEOUT_AFTER_MATCH": "only `timeout` applies, counted from the start",
     "TIMEOUT_SIGNAL_GRACE_PERIOD": "a timeout sends TERM, and KILL shortly after",
     "TIMEOUT_SIGNAL_NAME": "a timeout sends TERM, and KILL shortly after",
 }
@@ -55,13 +55,12 @@ _JOINS = {f"{kind}_{side}" for kind in _SEPARATORS for side in ("append", "prepe
 
 
 def translate(
-    tree: BuildTree, config: str | None, warn: Warn, *, thorough: bool = True
+    tree: BuildTree, config: str | None, pools: Pools | None, warn: Warn, *, thorough: bool = True
 ) -> dict[str, TestEntry]:
     """The tests of a build tree by name, in CTest's order."""
-    if config and tree.configurations and config.lower() not in map(str.lower, tree.configurations):
-        choices = ", ".join(tree.configurations)
-        raise HarnessError(f"{tree.test_folder}: no configuration {config!r}; it has {choices}")
-    listed = list_tests(tree, config, warn, thorough=thorough)
+    customs = Customs.read(tree)
+    listed = list_tests(tree, config, warn, thorough=thorough, has_hooks=customs is not None)
+    listed = [test for test in listed if not (customs and test.name in customs.ignored)]
     remarks: dict[str, list[str]] = defaultdict(list)
     named = _with_unique_names(listed, remarks)
     links = _Links(named)
@@ -70,12 +69,15 @@ def translate(
     tests = {}
     for name, test in named.items():
         said: list[str] = []
-        tests[escape(name)] = _settings(test, top, config, said) | links.of(name, said)
+        settings = _settings(test, top, said) | links.of(name, said)
+        tests[escape(name)] = _with_resources(settings, test, pools, said)
         for remark in said:
             remarks[remark].append(name)
 
-    for hook in tree.custom_hooks:
-        warn(f"{hook} in CTestCustom.cmake is not carried over; make it a test that the others need")
+    if customs:
+        tests = customs.around(tests, tree)
+    for settings in tests.values() if config else ():
+        settings["env"] = {"CMAKE_CONFIG_TYPE": escape(config or ""), **settings.get("env", {})}
     for remark, names in remarks.items():
         warn(f"{remark} ({some_of(names)})")
     return tests
@@ -98,10 +100,9 @@ def _with_unique_names(tests: Sequence[ListedTest], remarks: dict[str, list[str]
     return named
 
 
-def _settings(test: ListedTest, top: str, config: str | None, said: list[str]) -> TestEntry:
+def _settings(test: ListedTest, top: str, said: list[str]) -> TestEntry:
     properties = test.properties
     cwd = _under(top, properties.get("WORKING_DIRECTORY", top))
-    env = {"CMAKE_CONFIG_TYPE": escape(config)} if config else {}
     required = [_under(cwd, file) for file in properties.get("REQUIRED_FILES", [])]
     try:
         changes = combine(properties.get("ENVIRONMENT", []), properties.get("ENVIRONMENT_MODIFICATION", []))
@@ -120,6 +121,9 @@ def _settings(test: ListedTest, top: str, config: str | None, said: list[str]) -
             settings[key] = [_pattern(name, pattern, said) for pattern in properties[name]]
     if "pass_regex" in settings:
         settings["exit_code"] = "any"
+    if limit := properties.get("TIMEOUT_AFTER_MATCH"):
+        patterns = [_pattern("TIMEOUT_AFTER_MATCH", pattern, said) for pattern in limit["regex"]]
+        settings["timeout_after"] = {"regex": patterns, "timeout": float(limit["timeout"])}
     if required:
         settings["required_files"] = required
     if properties.get("DISABLED"):
@@ -136,9 +140,24 @@ def _settings(test: ListedTest, top: str, config: str | None, said: list[str]) -
     for name in sorted({*properties, *test.declared} - _CARRIED - _BOOKKEEPING):
         said.append(f"{name} is not carried over: {_CONSEQUENCES.get(name, 'the matrix has no such key')}")
     settings = dict(map_text(settings, escape))
-    if env or changes:
-        settings["env"] = {**env, **changes}
+    if changes:
+        settings["env"] = changes
     return settings
+
+
+def _with_resources(settings: TestEntry, test: ListedTest, pools: Pools | None, said: list[str]) -> TestEntry:
+    groups = test.properties.get("RESOURCE_GROUPS", [])
+    if pools is None:
+        if groups:
+            said.append(
+                "RESOURCE_GROUPS has no effect, as in CTest, until --resource-spec-file names the devices"
+            )
+        return settings
+    share = as_resources(groups)
+    lack = shortage(share.get("resources", {}), pools)
+    if lack and str(test.properties.get("RESOURCE_ERROR_ACTION")).upper() == "SKIP":
+        return {"skip": escape(lack), **settings}
+    return settings | share | {"env": settings.get("env", {}) | share["env"]}
 
 
 def _program(test: ListedTest, cwd: str, changes_path: bool, said: list[str]) -> str:

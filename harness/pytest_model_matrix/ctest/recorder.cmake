@@ -18,5 +18,3 @@ function(harness_note_configuration)
   message("@harness configuration")
 endfunction()
 variable_watch(CTEST_CONFIGURATION_TYPE harness_note_configuration)
-
-subdirs("$ENV{HARNESS_TEST_DIR}")

@@ -11,8 +11,11 @@ from pytest_model_matrix.ctest.build_tree import BuildTree
 from pytest_model_matrix.ctest.downloads import is_true
 from pytest_model_matrix.ctest.entries import TestEntry, map_text, new_name
 from pytest_model_matrix.ctest.listing import Warn
+from pytest_model_matrix.ctest.programs import Programs, find_programs
 from pytest_model_matrix.ctest.properties import translate
+from pytest_model_matrix.ctest.resource_groups import pools_of
 from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.matrix.devices import Pools
 from pytest_model_matrix.matrix.names import as_written, escape
 
 OWN_OPTIONS = ("source", "build", "cmake", "ctest", "config", "variant")
@@ -26,7 +29,14 @@ class Variant:
     tree: BuildTree
     config: str | None
     tests: dict[str, TestEntry]  # as CTest has them, with this machine's paths
+    pools: Pools | None
+    programs: Programs
     archives: list[NamedPath] = field(default_factory=list)
+
+    @property
+    def timeout(self) -> float | None:
+        """That of the tests without one, unless it is a matrix's default too."""
+        return None if self.tree.default_timeout == _USUAL_TIMEOUT else self.tree.default_timeout
 
     @property
     def paths(self) -> dict[str, str]:
@@ -49,22 +59,29 @@ class Variant:
         if self.tree.configurations:
             folder = re.compile(rf"(\$\{{build\}}(?:/[^/:;]+)*?/){re.escape(escape(self.config))}(?![^/:;])")
             named = map_text(settings, lambda text: folder.sub(r"\1${config}", text))
-        if named["env"].get("CMAKE_CONFIG_TYPE") == escape(self.config):
+        if named.get("env", {}).get("CMAKE_CONFIG_TYPE") == escape(self.config):
             named["env"] = {**named["env"], "CMAKE_CONFIG_TYPE": as_written("config")}
         return named
 
 
-def read_variants(folders: Sequence[Path], configs: Sequence[str], warn: Warn) -> list[Variant]:
-    """Without `configs`, a multi-config build gives all that it has."""
+def read_variants(
+    folders: Sequence[Path],
+    configs: Sequence[str],
+    warn: Warn,
+    *,
+    spec: Path | None = None,
+    live: bool = True,
+) -> list[Variant]:
+    """Without `configs`, a multi-config build gives all that it has. `live` looks for programs with cases."""
     variants = []
     for folder in dict.fromkeys(map(os.path.abspath, folders)):
         tree = BuildTree.open(Path(folder))
-        chosen: Sequence[str | None] = configs or tree.configurations or [None]
-        timeout = tree.default_timeout
-        limit = {} if timeout in (None, _USUAL_TIMEOUT) else {"timeout": timeout}
+        chosen: Sequence[str | None] = [*map(tree.configuration, configs)] or tree.configurations or [None]
+        pools = pools_of(tree, spec)
         for config in dict.fromkeys(chosen):
-            tests = {name: limit | settings for name, settings in translate(tree, config, warn).items()}
-            variants.append(Variant(tree, config, tests))
+            tests = translate(tree, config, pools, warn)
+            programs = find_programs(tests, tree, warn) if live else Programs(tests)
+            variants.append(Variant(tree, config, tests, pools, programs))
     projects = dict.fromkeys(variant.tree.setting("CMAKE_PROJECT_NAME") for variant in variants)
     if len(projects) > 1:
         raise HarnessError(

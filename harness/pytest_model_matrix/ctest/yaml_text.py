@@ -17,7 +17,21 @@ _WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,8}")
 _NOT_TEXT = re.compile(
     r"-?\d[\d_.:]*(e[-+]?\d+)?|-?0[xob]\w+|\d{4}-\d\d?-\d\d?\b.*|true|false|yes|no|on|off|null", re.IGNORECASE
 )
-_KEY_ORDER = ("extends", "when", "skip", "matrix", "command", "cwd", "env", "timeout", "labels")
+_KEY_ORDER = (
+    "extends",
+    "when",
+    "skip",
+    "matrix",
+    "cases",
+    "case_name",
+    "case_filter",
+    "command",
+    "args",
+    "cwd",
+    "env",
+    "timeout",
+    "labels",
+)
 
 
 def render(document: Mapping[str, Any], header: Sequence[str], comments: Mapping[str, str] = {}) -> str:
@@ -39,7 +53,7 @@ def _section(section: str, content: Any, comments: Mapping[str, str]) -> Iterato
         # An option's type comes from how it looks, so text that looks like a number is quoted.
         for name, value in content.items():
             yield f"{name}: {_text(value) if isinstance(value, str) else _inline(value)}"
-    elif section == "defaults":
+    elif section in ("defaults", "resources"):
         yield from _block(content, 2)
     else:
         for name, settings in content.items():

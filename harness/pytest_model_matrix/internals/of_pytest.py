@@ -10,13 +10,39 @@ from _pytest.stepwise import STEPWISE_CACHE_DIR
 
 __all__ = [
     "add_to_junit", "cancel_junit", "end_terminal_line", "evaluate_skip_marks", "evaluate_xfail_marks",
-    "forget_xfail_marker", "last_stepwise_failure", "take_back_deselection", "uncaptured",
+    "forget_xfail_marker", "last_failed", "last_stepwise_failure", "name_in_junit", "replace_last_failed",
+    "take_back_deselection", "uncaptured",
 ]  # fmt: skip
 
 
 def forget_xfail_marker(item: pytest.Item) -> None:
     """Keep pytest from applying it to the report that is being made."""
     item.stash[xfailed_key] = None
+
+
+def last_failed(config: pytest.Config) -> list[str]:
+    plugin = config.pluginmanager.get_plugin("lfplugin")
+    return list(map(str, plugin.lastfailed)) if plugin else []
+
+
+def replace_last_failed(config: pytest.Config, gone: Container[str], heirs: Iterable[pytest.Item]) -> None:
+    """Change what --lf selects, in this run and in the next."""
+    if plugin := config.pluginmanager.get_plugin("lfplugin"):
+        kept = [key for key in plugin.lastfailed if str(key) not in gone]
+        plugin.lastfailed.clear()
+        # pytest 9.2 replaced the text of a node id by an object.
+        plugin.lastfailed.update(
+            dict.fromkeys([*kept, *(getattr(it, "id", it.nodeid) for it in heirs)], True)
+        )
+
+
+def name_in_junit(config: pytest.Config, report: pytest.TestReport, name: str) -> None:
+    """pytest would move all before a name's last `::` into the class name."""
+    if writer := config.stash.get(xml_key, None):
+        file = report.nodeid.partition("::")[0].replace("/", ".")
+        case = writer.node_reporter(report)
+        case.add_attribute("name", name)
+        case.add_attribute("classname", ".".join(filter(None, [writer.prefix, file])))
 
 
 def last_stepwise_failure(config: pytest.Config) -> str | None:

@@ -8,6 +8,7 @@ from typing import Annotated
 from pytest_model_matrix.keys import Duration, Environment, FilePath, Keys, doc, role
 from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.matrix import names
+from pytest_model_matrix.matrix.devices import Count, Pools
 from pytest_model_matrix.matrix.nodes import Mapping, Place
 from pytest_model_matrix.models.quantize import DerivedModel
 from pytest_model_matrix.store.keys import Asset
@@ -33,6 +34,7 @@ class CommonKeys(Keys, frozen=True, kw_only=True):
     threads: Annotated[int, doc("The CPU slots that it takes.", ge=1)] = 1
     serial: Annotated[bool, doc("Run with no other test.")] = False
     locks: Annotated[tuple[FinalText, ...], doc("Never overlap a test with one of these locks.")] = ()
+    resources: Annotated[dict[str, Count | list[Count]], doc("How many devices of each kind it takes.")] = {}
     needs: Annotated[tuple[FinalText, ...], doc("Tests that are pulled in, and must pass first.")] = ()
     after: Annotated[tuple[FinalText, ...], doc("Tests that go first, if they are selected.")] = ()
     cleans_up: Annotated[tuple[FinalText, ...], doc("Set-up tests that this one cleans up after.")] = ()
@@ -56,6 +58,7 @@ class Test(CommonKeys, frozen=True, kw_only=True):
     place: Place
     layers: tuple[Layer, ...]
     uses: frozenset[tuple[str, str]]  # its late names, as `names.split` gives them
+    unlisted: str | None = None  # why its program gave no `cases`, for which this one test then stands
 
     @property
     def root(self) -> Path:
@@ -73,6 +76,8 @@ class Matrix:
     tests: dict[str, Test]
     opt_in: frozenset[str]
     jobs: int | None
+    timeout: float | None  # of the tests that give none, unless the command line does
+    pools: Pools
 
     def definition(self, resource: Resource) -> Asset | str | DerivedModel:
         section, name = resource

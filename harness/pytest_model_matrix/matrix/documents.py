@@ -15,7 +15,17 @@ from pytest_model_matrix.matrix.nodes import Invalid, Mapping, Node, Place, Prob
 VERSION = "1"
 MAX_INCLUDE_DEPTH = 32
 NAMED_SECTIONS = ("options", "assets", "models", "datasets", "templates", "tests")
-TOP_LEVEL_KEYS = ("version", "include", "jobs", "opt_in", "defaults", "overrides", *NAMED_SECTIONS)
+TOP_LEVEL_KEYS = (
+    "version",
+    "include",
+    "jobs",
+    "timeout",
+    "resources",
+    "opt_in",
+    "defaults",
+    "overrides",
+    *NAMED_SECTIONS,
+)
 
 _OUR_SECTIONS = ("tests", "assets", "models", "datasets", "templates", "overrides")
 _USUAL_KEYS = {

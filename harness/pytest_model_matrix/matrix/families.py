@@ -6,11 +6,23 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import inspect as types
+from msgspec import structs
 
 from pytest_model_matrix.errors import HarnessError, suggest
+from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.kinds import Kind
+from pytest_model_matrix.kinds.command import CommandKeys
+from pytest_model_matrix.kinds.command.cases import Case, ListingError
 from pytest_model_matrix.matrix import names, nodes
 from pytest_model_matrix.matrix.axes import MAX_TESTS, Axes, Combination, label_of
+from pytest_model_matrix.matrix.cases import (
+    ANY_CASE,
+    CASE_MARK,
+    case_values,
+    name_of,
+    program_of,
+    running_only,
+)
 from pytest_model_matrix.matrix.converter import Converter, bare, fields_of, role_of
 from pytest_model_matrix.matrix.definitions import ADDING_UP, CommonKeys, Layer, Test, place_of, uses_of
 from pytest_model_matrix.matrix.documents import NamedNode
@@ -18,6 +30,7 @@ from pytest_model_matrix.matrix.guards import false_guard
 from pytest_model_matrix.matrix.layers import STRUCTURE_KEYS, Conditional, Layers
 from pytest_model_matrix.matrix.nodes import Invalid, Node, Place
 from pytest_model_matrix.matrix.scope import Scope
+from pytest_model_matrix.store.cache import Cache
 
 _NOT_FIELDS = STRUCTURE_KEYS | {"kind", "when"}
 _IMPLYING = ("command", "script")
@@ -152,7 +165,10 @@ def _put(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 class Expansion:
-    def __init__(self, layers: Layers, merger: Merger, options: Scope, converter: Converter) -> None:
+    def __init__(
+        self, layers: Layers, merger: Merger, options: Scope, converter: Converter, cache: Cache | None
+    ) -> None:
+        self._cache = cache
         self._layers = layers
         self._merger = merger
         self._options = options
@@ -162,6 +178,7 @@ class Expansion:
         self.places: dict[str, Place] = {}  # of every name, the tests with mistakes too
         self.knows_all_names = True
         self.replaced_families: list[str] = []  # how the names start, where -D chose the rows
+        self.stand_ins: list[str] = []  # tests with `cases` that are skipped, or could not be listed
 
     def add(self, entry: NamedNode) -> None:
         self._problems.subject = f"tests.{entry.name}"
@@ -179,7 +196,7 @@ class Expansion:
         unused_files = axes.discovers
         for row, name, scope in named:
             try:
-                self.tests[name] = self._test(entry, own, row, name, scope)
+                self._add_row(entry, name, self._stack(entry, own, row, name, scope), scope)
             except Invalid:
                 unused, unused_files = {}, None  # the value with the mistake may be the one that uses it
             if unused_files and scope.used & _FILE_NAMES:
@@ -224,28 +241,61 @@ class Expansion:
             is_distinct = bool(naming.used)
         if row and not is_distinct:
             name = f"{name}[{'-'.join(labels)}]"
-        if not name.strip() or _CONTROL_CHARACTER.search(name):
-            raise self._problems.add(entry.place, f"{name!r} cannot be a test's name")
-        if name in self.places:
-            other = self.places[name]
-            where = f"the other is at {other}"
-            if other is entry.place:
-                where = (
-                    "use $file in the name" if axes.discovers else "give each row its own 'id', or use $id"
-                )
-            raise self._problems.add(entry.place, f"two tests are named {name!r}; {where}")
-        self.places[name] = entry.place
+        hint = "use $file in the name" if axes.discovers else "give each row its own 'id', or use $id"
+        self._claim(name, entry.place, hint)
         return name, scope
 
-    def _test(self, entry: NamedNode, own: Layer, row: Combination, name: str, scope: Scope) -> Test:
+    def _claim(self, name: str, place: Place, hint: str) -> None:
+        if not name.strip() or _CONTROL_CHARACTER.search(name):
+            raise self._problems.add(place, f"{name!r} cannot be a test's name")
+        if name in self.places:
+            other = self.places[name]
+            where = hint if other is place else f"the other is at {other}"
+            raise self._problems.add(place, f"two tests are named {name!r}; {where}")
+        self.places[name] = place
+
+    def _add_row(self, entry: NamedNode, name: str, stack: list[Conditional], scope: Scope) -> None:
+        def merged(name: str, stack: list[Conditional], case: Case) -> Test:
+            inner = scope.nested(case_values(case, entry.place))
+            return self._merger.merge(name, entry.name, entry.place, stack, inner)
+
+        if not any("cases" in it.layer.node.entries for it in stack):
+            self.tests[name] = self._merger.merge(name, entry.name, entry.place, stack, scope)
+            return
+        whole = self.tests[name] = merged(name, stack, ANY_CASE)
+        keys = whole.keys
+        if not (isinstance(keys, CommandKeys) and keys.cases):
+            return
+        cases: list[Case] = []
+        try:
+            program = program_of(whole, keys)
+            cases = [] if whole.skip else program.cases(self._cache)
+        except ListingError as error:
+            self.tests[name] = structs.replace(whole, unlisted=str(error))
+        except KeyProblem as error:
+            self.knows_all_names = False
+            raise self._problems.add(place_of(error.key, whole.layers) or entry.place, str(error)) from None
+        if not cases:
+            self.stand_ins.append(name)
+            self.replaced_families.append(name_of(ANY_CASE, name, keys).partition(CASE_MARK)[0])
+            return
+        del self.tests[name], self.places[name]
+        for case in cases:
+            own_name = name_of(case, name, keys)
+            self._claim(own_name, entry.place, "use an axis in 'case_name'")
+            overrides = self._layers.overrides(entry.document, own_name)
+            self.tests[own_name] = running_only(case, merged(own_name, [*stack, *overrides], case))
+
+    def _stack(
+        self, entry: NamedNode, own: Layer, row: Combination, name: str, scope: Scope
+    ) -> list[Conditional]:
         overrides = self._layers.overrides(entry.document, name)
         unconditional = [*self._layers.templates(own, scope), own]
         for choice in row:
             if choice.settings:
                 with suppress(Invalid):
                     unconditional.append(self._layers.layer("row", choice.settings))
-        stack = [*self._layers.defaults(entry.document), *map(Conditional, unconditional), *overrides]
-        return self._merger.merge(name, entry.name, entry.place, stack, scope)
+        return [*self._layers.defaults(entry.document), *map(Conditional, unconditional), *overrides]
 
 
 def _listed(node: Node, axes: Axes) -> Node:

@@ -12,11 +12,12 @@ from msgspec.inspect import type_info
 from pytest_model_matrix.datasets import Dataset
 from pytest_model_matrix.display import notice_secrets
 from pytest_model_matrix.errors import MatrixError, suggest
-from pytest_model_matrix.keys import ModelPath
+from pytest_model_matrix.keys import Duration, ModelPath
 from pytest_model_matrix.kinds import BUILTIN_KINDS, Kind
 from pytest_model_matrix.matrix import nodes, secrets
 from pytest_model_matrix.matrix.converter import Converter, bare
-from pytest_model_matrix.matrix.definitions import FinalText, Matrix, Test, resources_among, uses_of
+from pytest_model_matrix.matrix.definitions import FinalText, Matrix, Test, place_of, resources_among, uses_of
+from pytest_model_matrix.matrix.devices import Pools, WrittenPools, mistakes_in, with_slots
 from pytest_model_matrix.matrix.documents import (
     NAMED_SECTIONS,
     Document,
@@ -31,6 +32,7 @@ from pytest_model_matrix.matrix.nodes import Invalid, Node, Problems
 from pytest_model_matrix.matrix.scope import RESERVED, Scope, Surroundings, option_value
 from pytest_model_matrix.matrix.ties import find_cycle, resolve_ties
 from pytest_model_matrix.models.quantize import DerivedModel
+from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.keys import Asset
 
 Jobs = Annotated[int, Meta(ge=1)]
@@ -43,12 +45,15 @@ def load_matrix(
     kinds: Sequence[Kind] = BUILTIN_KINDS,
     require_checksums: bool = True,
     with_tests: bool = True,
+    cache: Cache | None = None,
+    pools: Pools | None = None,
 ) -> Matrix:
+    """`cache` remembers the programs' `cases`. `pools` replace the devices that the matrix lists."""
     for name, value in defines.items():
         notice_secrets(name, value)
     problems = Problems()
     try:
-        matrix = _Loader(path, defines, problems).load(kinds, require_checksums, with_tests)
+        matrix = _Loader(path, defines, problems, cache).load(kinds, require_checksums, with_tests, pools)
     except MatrixError as fatal:
         raise problems.error(*fatal.problems) from None
     if problems:
@@ -72,7 +77,10 @@ def _as_text(node: Node | None) -> str:
 
 
 class _Loader:
-    def __init__(self, path: Path, defines: Mapping[str, str], problems: Problems) -> None:
+    def __init__(
+        self, path: Path, defines: Mapping[str, str], problems: Problems, cache: Cache | None
+    ) -> None:
+        self._cache = cache
         self._defines = defines
         self._problems = problems
         self._root = read_documents(path, problems)
@@ -85,7 +93,9 @@ class _Loader:
         self._option_texts: dict[str, str] = {}
         self._options = self._read_options()
 
-    def load(self, kinds: Sequence[Kind], require_checksums: bool, with_tests: bool) -> Matrix:
+    def load(
+        self, kinds: Sequence[Kind], require_checksums: bool, with_tests: bool, given: Pools | None
+    ) -> Matrix:
         assets = self._section("assets", Asset)
         secrets.notice_assets(assets.values(), self._option_texts)
         if require_checksums:
@@ -99,6 +109,13 @@ class _Loader:
         documents = self._root.flattened()
         opt_in = {it: self._top_level(it.sections, "opt_in", list[FinalText]) or [] for it in documents}
         jobs = [self._top_level(it.sections, "jobs", Jobs) for it in reversed(documents)]
+        timeouts = [self._top_level(it.sections, "timeout", Duration) for it in reversed(documents)]
+        written = [self._top_level(it.sections, "resources", WrittenPools) or {} for it in documents]
+        pools = with_slots({kind: pool for each in written for kind, pool in each.items()})
+        if given is not None:
+            pools = {**{kind: {} for kind in pools}, **given}
+        tests = self._read_tests(kinds, opt_in) if with_tests else {}
+        self._check_devices(tests.values(), pools)
         return Matrix(
             path=self._root.path,
             files=[document.path for document in documents],
@@ -106,16 +123,18 @@ class _Loader:
             assets=assets,
             asset_places=self._places["assets"],
             models=models,
-            tests=self._read_tests(kinds, opt_in) if with_tests else {},
+            tests=tests,
             opt_in=frozenset(label for labels in opt_in.values() for label in labels),
             jobs=next(filter(None, jobs), None),
+            timeout=next((it for it in timeouts if it is not None), None),
+            pools=pools,
         )
 
     def _read_options(self) -> Scope:
         for section in ("options", "assets"):
             self._problems.subject = section
             for name, place in self._places[section].items():
-                if name in RESERVED or name.startswith(("env.", "tests.", "models.")):
+                if name in RESERVED or name.startswith(("env.", "tests.", "models.", "resources.")):
                     self._problems.add(place, f"the name {name!r} is reserved")
                 elif section == "assets" and name in self._places["options"]:
                     self._problems.add(
@@ -175,8 +194,8 @@ class _Loader:
                 ingredients[section, name] = resources_among(uses)
                 is_built = isinstance(definition, Asset) and bool(definition.command)
                 for space, rest in uses:
-                    if space == "tests" or (space == "out" and not is_built):
-                        used = f"${{tests.{rest}}}" if rest else "$out"
+                    if space in ("tests", "resources") or (space == "out" and not is_built):
+                        used = f"${{{space}.{rest}}}" if rest else "$out"
                         message = (
                             f"{used} belongs to one test, but {section} are shared between tests and runs"
                         )
@@ -193,18 +212,25 @@ class _Loader:
         layers = Layers(
             self._root, self._entries["templates"], merger.known_keys, self._options, self._converter
         )
-        expansion = Expansion(layers, merger, self._options, self._converter)
+        expansion = Expansion(layers, merger, self._options, self._converter, self._cache)
         for entry in self._entries["tests"]:
             expansion.add(entry)
         layers.check_unused_templates()
         if expansion.knows_all_names:
             layers.report_unmatched(list(expansion.places), expansion.replaced_families)
-            resolve_ties(expansion.tests, expansion.places, self._problems)
+            resolve_ties(expansion.tests, expansion.places, expansion.stand_ins, self._problems)
             if len(expansion.tests) == len(expansion.places) and not expansion.replaced_families:
                 self._check_opt_in(opt_in, merger.labels)
         for test in expansion.tests.values():
             secrets.notice_environment(test.env)
         return expansion.tests
+
+    def _check_devices(self, tests: Iterable[Test], pools: Pools) -> None:
+        for test in (test for test in tests if test.resources or test.uses):
+            used = (name for space, name in test.uses if space == "resources")
+            for mistake in mistakes_in(test.resources, used, pools):
+                self._problems.subject = f"tests.{test.family}"
+                self._problems.add(place_of("resources", test.layers) or test.place, mistake)
 
     def _check_opt_in(self, opt_in: dict[Document, list[str]], known: set[str]) -> None:
         self._problems.subject = "opt_in"

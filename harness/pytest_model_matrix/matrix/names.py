@@ -1,7 +1,7 @@
 """The `$name` syntax, and the names whose values are only known when a test runs.
 
 Once a matrix is read, its text is a template: `$$` is a dollar sign, and `${name}` is an asset, `out`,
-`tests.NAME`, `models.NAME` or `env.NAME`. `bind` turns templates into final text.
+`tests.NAME`, `models.NAME`, `resources.NAME` or `env.NAME`. `bind` turns templates into final text.
 """
 
 import os
@@ -146,7 +146,7 @@ def late_names(value: object) -> Iterator[str]:
 def split(name: str) -> tuple[str, str]:
     """Give ("tests", "a") for `tests.a`, and likewise "models", "env", "out" or "assets"."""
     space, dot, rest = name.partition(".")
-    if dot and space in ("tests", "models", "env"):
+    if dot and space in ("tests", "models", "env", "resources"):
         return space, rest if space == "env" else bind(rest, as_written)
     return ("out", "") if name == "out" else ("assets", name)
 

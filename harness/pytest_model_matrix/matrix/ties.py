@@ -15,18 +15,26 @@ from pytest_model_matrix.matrix.nodes import Problems
 T = TypeVar("T", bound=Hashable)
 
 
-def resolve_ties(tests: dict[str, Test], all_names: Collection[str], problems: Problems) -> None:
-    """Replace families and patterns by exact names, and add what `${tests.NAME}` implies."""
+def resolve_ties(
+    tests: dict[str, Test], all_names: Collection[str], stand_ins: list[str], problems: Problems
+) -> None:
+    """Replace families and patterns by exact names, and add what `${tests.NAME}` implies.
+
+    `stand_ins` are the entries whose cases were not listed, of which an unknown name may be one.
+    """
     families = defaultdict(list)
     for test in tests.values():
         families[test.family].append(test.name)
 
     def named(reference: str, test: Test, key: str) -> list[str]:
+        if reference == test.name and _is_default(key, test):
+            return []
         if reference in all_names:
             return [reference]
         found = families.get(reference, [])
         if not found and is_wildcard(reference):
             found = [name for name in all_names if wildcard(reference).match(name) and name != test.name]
+        found = found or [name for name in stand_ins if name != test.name]
         if not found and not any(name.startswith(f"{reference}[") for name in all_names):
             place = place_of(key, test.layers) or test.place
             problems.add(place, f"{key}: no test is named {reference!r}{suggest(reference, all_names)}")
@@ -50,6 +58,11 @@ def resolve_ties(tests: dict[str, Test], all_names: Collection[str], problems: P
     if cycle := find_cycle(_stated_order(tests)):
         problems.subject = f"tests.{tests[cycle[0]].family}"
         problems.add(tests[cycle[0]].place, f"a cycle in needs, after or cleans_up: {' -> '.join(cycle)}")
+
+
+def _is_default(key: str, test: Test) -> bool:
+    """`defaults` may name a set-up for all the other tests."""
+    return all(layer.title == "defaults" for layer in test.layers if key in layer.node.entries)
 
 
 def predecessors(tests: Mapping[str, Test]) -> dict[str, set[str]]:

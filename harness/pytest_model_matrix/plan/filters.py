@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 from pytest_model_matrix.errors import HarnessError, suggest
 from pytest_model_matrix.options import Options
@@ -13,10 +15,18 @@ class Filters:
     options: Options
     marker_expression: str = ""  # pytest applies it; here it only asks for opt-in tests
 
+    @cached_property
+    def _listed(self) -> list[frozenset[str]]:
+        files = self.options.names_file, self.options.exclude_names_file
+        return [_names_in(file) if file else frozenset() for file in files]
+
     def keeps(self, name: str, labels: Collection[str]) -> bool:
         """A test needs any of the exact labels but, as in CTest, a match for every label pattern."""
         options = self.options
         if options.label and not any(label in labels for label in options.label):
+            return False
+        listed, unwanted = self._listed
+        if (options.names_file and name not in listed) or name in unwanted:
             return False
         if options.name_regex and not re.search(options.name_regex, name):
             return False
@@ -77,6 +87,14 @@ def positions(specification: str, count: int) -> set[int]:
     if step := int(stride or 1):
         chosen.update(range(int(start or 1), min(int(end or count), count) + 1, step))
     return chosen
+
+
+def _names_in(file: Path) -> frozenset[str]:
+    try:
+        lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise HarnessError(f"{file}: the list of tests cannot be read: {error.strerror}") from None
+    return frozenset([*lines, *map(str.strip, lines)])
 
 
 def _all_match(patterns: Iterable[str], labels: Collection[str]) -> bool:

@@ -84,7 +84,7 @@ def split(units: Iterable[Unit], count: int) -> dict[str, int]:
     return {name: number for number, shard in numbered for group in shard for name in group.ids}
 
 
-def fingerprint(assignment: Mapping[str, int], count: int) -> str:
+def fingerprint(assignment: Mapping[str, int | list[int]], count: int) -> str:
     """Equal on two machines only if they selected the same tests and divided them the same way."""
     # The folders that all ids start with depend on where pytest found its root, which may differ.
     folders = {posixpath.dirname(name.partition("::")[0]).lstrip("/") for name in assignment}

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_model_matrix.matrix.definitions import Matrix, Test
+from pytest_model_matrix.kinds.command.invocation import Invocation
+from pytest_model_matrix.matrix.definitions import TIES, Matrix, Test
 from pytest_model_matrix.matrix.ties import inverted, predecessors, reachable
 from pytest_model_matrix.results import Result, Verdict
 
@@ -24,6 +25,8 @@ class Step:
     marked_timeout: float | None = None  # from a marker, for a test that gives none
     tied: dict[str, "Step"] = field(default_factory=dict)  # by name: those that must end before it starts
     followers: list["Step"] = field(default_factory=list)
+    devices: dict[str, list[str]] = field(default_factory=dict)  # those that it was given, by kind
+    invocation: Invocation | None = None  # of a command, once it is known
     has_started: bool = False
     result: Result | None = None
 
@@ -41,11 +44,11 @@ class Step:
         return [self.tied[name] for name in self.test.cleans_up if name in self.tied]
 
     def dependants(self) -> set["Step"]:
-        """All that need it, directly or not, and all that clean up after those."""
+        """All that need it or come after it, directly or not, and all that clean up after those."""
 
         def users(step: Step) -> list[Step]:
             name = step.test.name
-            return [it for it in step.followers if name in it.test.needs or name in it.test.cleans_up]
+            return [it for it in step.followers if any(name in getattr(it.test, key) for key in TIES)]
 
         return reachable([self], users) - {self}
 
@@ -97,6 +100,20 @@ def longest_first(steps: Sequence[Step], costs: Sequence[float]) -> list[Step]:
         if step.followers:
             chain[step] += max(chain[follower] for follower in step.followers)
     return in_order(steps, chain)
+
+
+def one_by_one(steps: Sequence[Step]) -> list[Step]:
+    """CTest's order for one slot: the costliest first, else as given, each right after what it waits for."""
+    position = {step: index for index, step in enumerate(steps)}
+    ordered: dict[Step, None] = {}
+    pending = sorted(steps, key=lambda step: -(step.test.cost or 0))[::-1]
+    while pending:
+        step = pending.pop()
+        if earlier := [it for it in step.tied.values() if it not in ordered]:
+            pending += [step, *sorted(earlier, key=position.__getitem__, reverse=True)]
+        else:
+            ordered[step] = None
+    return list(ordered)
 
 
 def in_order(steps: Sequence[Step], urgency: Mapping[Step, float]) -> list[Step]:

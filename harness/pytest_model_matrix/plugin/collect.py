@@ -13,14 +13,17 @@ import pluggy
 import pytest
 
 from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.kinds import Kind, check_kinds
 from pytest_model_matrix.matrix.definitions import Matrix, Test
+from pytest_model_matrix.matrix.devices import read_resource_spec
 from pytest_model_matrix.matrix.documents import included_files
 from pytest_model_matrix.matrix.loader import check_defines, load_matrix
 from pytest_model_matrix.options import parse_defines
 from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.plugin.discovery import matrix_files, options_of
 from pytest_model_matrix.results import Outcome, Result
+from pytest_model_matrix.store.cache import Cache, default_root
 
 # pytest or a plugin would act on these, as on any marker that is registered with arguments.
 _MEANINGFUL_MARKERS = ("tryfirst", "trylast", "xdist_group", "forked", "asyncio", "anyio", "no_cover")
@@ -121,6 +124,7 @@ class Matrices:
         self._nodes: dict[Matrix, list[pytest.Item | pytest.Collector]] = {}
         # Every test, for those that are pulled in although pytest left them out.
         self.items: dict[Matrix, dict[str, MatrixItem]] = {}
+        self.vanished: list[str] = []  # tests that failed last time, and that their matrix no longer has
 
     @cached_property
     def defines(self) -> dict[str, str]:
@@ -133,12 +137,16 @@ class Matrices:
     def load(self, path: Path) -> Matrix:
         if path not in self._loaded:
             try:
-                with _without_garbage_collection():
+                options = options_of(self._config)
+                listings = Cache(options.cache or default_root())
+                with _without_garbage_collection(), contextlib.closing(listings):
                     self._loaded[path] = load_matrix(
                         path,
                         defines=self.defines,
                         kinds=self.kinds(path),
                         require_checksums=not self._config.stash.get(ALLOW_UNPINNED, False),
+                        cache=None if options.fresh else listings,
+                        pools=read_resource_spec(options.resource_spec) if options.resource_spec else None,
                     )
             except HarnessError as error:
                 self._loaded[path] = error
@@ -164,7 +172,21 @@ class Matrices:
                     for label in test.labels:
                         if marker := self._marker(label):
                             item.add_marker(marker)
+            self._pass_failures_on(file, matrix)
         return list(self._nodes[matrix])
+
+    def _pass_failures_on(self, file: pytest.File, matrix: Matrix) -> None:
+        """A failed test that is gone may live on under any name, so --lf owes every test a run."""
+        prefix = f"{file.nodeid}::"
+        names = (
+            id.removeprefix(prefix) for id in of_pytest.last_failed(self._config) if id.startswith(prefix)
+        )
+        if gone := [name for name in names if name not in matrix.tests]:
+            self.vanished += gone
+            usual = (
+                it for it in self.items[matrix].values() if matrix.opt_in.isdisjoint(it.step.test.labels)
+            )
+            of_pytest.replace_last_failed(self._config, {prefix + name for name in gone}, usual)
 
     def check_defines(self) -> None:
         loaded = [matrix for matrix in self._loaded.values() if isinstance(matrix, Matrix)]

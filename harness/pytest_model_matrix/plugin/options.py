@@ -10,9 +10,10 @@ import pytest
 
 from pytest_model_matrix import machine
 from pytest_model_matrix.matrix.definitions import Matrix
-from pytest_model_matrix.options import DEFAULT_TIMEOUT, RunSettings
+from pytest_model_matrix.options import RunSettings
 from pytest_model_matrix.plugin.discovery import named_path, options_of
 from pytest_model_matrix.report.storage import read_durations
+from pytest_model_matrix.run import debugging
 from pytest_model_matrix.run.folder import new_run_name, read_history
 
 _SHARED = pytest.StashKey[dict[str, Any]]()
@@ -43,17 +44,19 @@ def project_folder(config: pytest.Config) -> Path:
 
 
 def jobs(config: pytest.Config, matrices: Iterable[Matrix]) -> int:
+    if debugging.needs_terminal(options_of(config)):
+        return 1
     stated = min((matrix.jobs for matrix in matrices if matrix.jobs), default=None)
     return options_of(config).jobs or shared(config).get("local_workers") or stated or machine.usable_cores()
 
 
-def default_timeout(config: pytest.Config) -> float:
+def default_timeout(config: pytest.Config) -> float | None:
     if not config.pluginmanager.has_plugin("timeout"):
-        return DEFAULT_TIMEOUT
+        return None
     from pytest_timeout import get_env_settings
 
     timeout: float | None = get_env_settings(config).timeout
-    return DEFAULT_TIMEOUT if timeout is None else max(timeout, 0)
+    return None if timeout is None else max(timeout, 0)
 
 
 def locks_folder(config: pytest.Config) -> Path:

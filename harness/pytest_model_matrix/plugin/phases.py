@@ -1,14 +1,16 @@
 """Telling pytest of a test that has ended, as the set-up, call and teardown that it expects."""
 
+import contextlib
 import os
 from collections.abc import Generator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import pytest
 
-from pytest_model_matrix.display import mask
+from pytest_model_matrix.display import mask, printable
 from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.options import flag_for_pytest, parse_defines
 from pytest_model_matrix.plugin.collect import MatrixItem
@@ -18,6 +20,7 @@ from pytest_model_matrix.report.phrases import rerun_command
 from pytest_model_matrix.results import Outcome, Result
 
 Phase = Literal["setup", "call", "teardown"]
+LARGEST_SHOWN = 1_000_000  # bytes of a log
 _FIELDS = pytest.StashKey[dict[str, Any]]()  # of the report that is being made
 # Their hooks capture output, time tests and set fixtures up, none of which concerns a test that has ended.
 _INDIFFERENT = ("_pytest.", "pytest_timeout", "_hypothesis_pytestplugin", __name__)
@@ -149,16 +152,26 @@ def _fields(item: MatrixItem, when: Phase, result: Result | None) -> dict[str, A
 
 def _failure_text(item: MatrixItem, result: Result) -> str:
     footer = [f"note: {note}" for note in result.notes]
-    if result.output:
+    if item.step.invocation:
+        footer.append(f"command: {item.step.invocation}")
+    output = result.output
+    if output:
         footer.append(f"log: {result.log}")
+        with contextlib.suppress(OSError):
+            if options_of(item.config).whole_output and os.path.getsize(result.log) <= LARGEST_SHOWN:
+                output = printable(mask(Path(result.log).read_text("utf-8", "backslashreplace")))
     node = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{result.name}"
     footer.append(f"rerun: {rerun_command(result, node)}")
-    paragraphs = [result.reason, result.output.rstrip(), "\n".join(f"  {line}" for line in footer)]
+    paragraphs = [result.reason, output.rstrip(), "\n".join(f"  {line}" for line in footer)]
     return "\n\n".join(filter(None, paragraphs))
 
 
 def _rerun_flags(item: MatrixItem) -> list[str]:
     options = options_of(item.config)
+    if options.origin:  # the matrix of a build folder goes stale, so the line must write it again
+        return [*options.origin]
     flags = [] if has_matrix_name(item.path) else [f"{flag_for_pytest('file')}={options.file}"]
+    if options.resource_spec:
+        flags.append(f"{flag_for_pytest('resource_spec')}={options.resource_spec}")
     defines = parse_defines(options.define)
     return [*flags, *(f"{flag_for_pytest('define')}={name}={value}" for name, value in defines.items())]

@@ -84,6 +84,8 @@ class Reporter:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if data := getattr(report, "matrix_result", None):
             self._add(msgspec.convert(data, Result))
+            if "::" in data["name"]:
+                of_pytest.name_in_junit(self._config, report, data["name"])
         elif report.when not in ("setup", "call", "teardown"):  # xdist's word for a worker that died
             nodeid = report.nodeid
             if nodeid not in self.summary.selected:

@@ -1,13 +1,11 @@
 """Handing matrix tests to the runner, and each result to pytest."""
 
 import contextlib
-import io
-import os
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property, partial
-from typing import Any, TextIO
+from typing import Any
 
 import msgspec
 import pytest
@@ -16,11 +14,13 @@ from pytest_model_matrix.display import some_of
 from pytest_model_matrix.errors import Failure, HarnessError
 from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.plugin.collect import MatrixItem
+from pytest_model_matrix.plugin.live import BetweenResults, Live
 from pytest_model_matrix.plugin.options import run_settings
 from pytest_model_matrix.plugin.phases import Phases
 from pytest_model_matrix.plugin.select import Selection
 from pytest_model_matrix.results import Result, Verdict
 from pytest_model_matrix.run.runner import Runner
+from pytest_model_matrix.run.watch import Listener
 from pytest_model_matrix.store.progress import Progress
 
 # CI stops a job with one of these, and a closed terminal sends the second. nohup has it ignored.
@@ -44,7 +44,7 @@ class Execution:
             steps = self._selection.steps
             try:
                 chosen = run_settings(self._config, {step.matrix for step in steps})
-                self._runner = Runner(steps, chosen, self._progress)
+                self._runner = Runner(steps, chosen, self._progress, self._live)
             except HarnessError as error:
                 raise pytest.UsageError(str(error)) from None
             self._cleanup.callback(self._runner.close)
@@ -118,9 +118,15 @@ class Execution:
         for item in items:
             _apply_markers(item)
         runner = self.runner
-        with _handling_signals(runner.interrupt):
+
+        def on_ctrl_c() -> None:
+            if not runner.watch.terminal_is_lent:  # else it is meant for the debugger
+                runner.interrupt()
+
+        with _handling_signals(runner.interrupt), _handling_signals(on_ctrl_c, signal.SIGINT):
             for step in runner.run(self._selection.steps):
                 with self._progress.paused():
+                    self._live.clear()
                     self._config.hook.pytest_runtest_protocol(item=by_step[step], nextitem=None)
                 if self._session.shouldfail or self._session.shouldstop:
                     runner.stop()
@@ -143,27 +149,22 @@ class Execution:
     @cached_property
     def _progress(self) -> Progress:
         is_silent = self._is_worker or self._config.get_verbosity() < 0
-        progress = Progress(None if is_silent else self._own_terminal())
+        progress = Progress(None if is_silent else self._terminal)
         self._cleanup.callback(progress.close)
         return progress
 
-    def _own_terminal(self) -> TextIO:
-        """Downloads report from other threads, whatever pytest is capturing at the time."""
-        with of_pytest.uncaptured(self._config):
-            stream = _BetweenResults(os.dup(1), self._config)
-        return self._cleanup.enter_context(stream)
+    @cached_property
+    def _live(self) -> Listener:
+        if self._config.get_verbosity() < -1:
+            return Listener()
+        live = Live(self._config, self._terminal, self._progress)
+        self._config.pluginmanager.register(live, "matrix-live")
+        self._cleanup.callback(live.clear)
+        return live
 
-
-class _BetweenResults(io.TextIOWrapper):
-    """Starts on a line of its own, when pytest is part-way through a row of dots."""
-
-    def __init__(self, descriptor: int, config: pytest.Config) -> None:
-        super().__init__(io.FileIO(descriptor, "w"), errors="replace", write_through=True)
-        self._config = config
-
-    def write(self, text: str) -> int:
-        of_pytest.end_terminal_line(self._config)
-        return super().write(text)
+    @cached_property
+    def _terminal(self) -> BetweenResults:
+        return self._cleanup.enter_context(BetweenResults(self._config))
 
 
 def _apply_markers(item: MatrixItem) -> None:

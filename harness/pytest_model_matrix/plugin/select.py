@@ -1,5 +1,6 @@
 """The last word on which tests run, after pytest and every other plugin have had theirs."""
 
+import random
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
@@ -8,18 +9,21 @@ import pytest
 from msgspec import Struct
 
 from pytest_model_matrix import machine
+from pytest_model_matrix.display import some_of
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_pytest, of_xdist
 from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.plan.filters import Filters, positions
 from pytest_model_matrix.plan.inputs import shard_inputs
-from pytest_model_matrix.plan.shards import Unit, fingerprint, split, tied_groups
+from pytest_model_matrix.plan.setups import assign
+from pytest_model_matrix.plan.shards import Unit, fingerprint, tied_groups
 from pytest_model_matrix.plan.steps import (
     Step,
     bound_to_skip,
     in_order,
     link,
     longest_first,
+    one_by_one,
     with_prerequisites,
     with_typical_cost,
 )
@@ -27,6 +31,7 @@ from pytest_model_matrix.plugin.collect import Matrices, MatrixItem
 from pytest_model_matrix.plugin.discovery import named_path, options_of
 from pytest_model_matrix.plugin.options import jobs, project_folder, shared
 from pytest_model_matrix.results import Shard
+from pytest_model_matrix.run import debugging
 
 UNFINISHED_KEY = "matrix/stepwise"  # in pytest's cache: the tests that were red or not run under --sw
 
@@ -82,9 +87,14 @@ class Selection:
         self._announce(before, set(chosen))
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        if not self._pulled_in or self._config.get_verbosity() < 0:
-            return []
-        return [f"matrix: {self._pulled_in} more pulled in by 'needs' or 'cleans_up'"]
+        lines = []
+        if self._pulled_in:
+            lines.append(f"{self._pulled_in} more pulled in by 'needs' or 'cleans_up'")
+        if seed := self._options.random_seed:
+            lines.append(f"in random order; to repeat it, add --schedule-random-seed {seed}")
+        if self._matrices.vanished and self._config.getoption("lf", False):
+            lines.append(f"all tests run, as these failed and are gone: {some_of(self._matrices.vanished)}")
+        return [f"matrix: {line}" for line in lines if self._config.get_verbosity() >= 0]
 
     def _keep_unfinished(self, items: list[pytest.Item]) -> None:
         """--sw takes all before the last failure for passed, but matrix tests do not end in their order."""
@@ -98,6 +108,7 @@ class Selection:
     def _check(self) -> None:
         if self._options.mistakes:
             raise HarnessError("\n".join(self._options.mistakes))
+        debugging.check(self._options, is_worker=hasattr(self._config, "workerinput"))
         every_test = (test for matrix in self._matrices.items for test in matrix.tests.values())
         if any(test.kind.run for test in every_test) and (problem := machine.mixed_runtime_problem()):
             raise HarnessError(problem)  # even if guards skip them all, as it may be why a provider is absent
@@ -111,10 +122,15 @@ class Selection:
             self._filters.check(self._known_labels.union(*(test.labels for test in tests)))
 
     def _filtered(self, items: list[pytest.Item]) -> list[pytest.Item]:
-        items = [item for item in items if self._filters.keeps(name_of(item), labels_of(item))]
+        matching = [item for item in items if self._filters.keeps(name_of(item), labels_of(item))]
         if specification := self._options.positions:
-            wanted = positions(specification, len(items))
-            items = [item for number, item in enumerate(items, start=1) if number in wanted]
+            counted = items if self._options.union else matching
+            wanted = positions(specification, len(counted))
+            also = set(matching if self._options.union and self._options.name_regex else ())
+            matching = [
+                item for number, item in enumerate(counted, start=1) if number in wanted or item in also
+            ]
+        items = matching
         opt_in = {label for matrix in self._matrices.items for label in matrix.opt_in}
         asked_for = set(filter(self._filters.asks_for, opt_in))
         kept = []
@@ -163,12 +179,18 @@ class Selection:
         index, count = self._options.shard
         link(_steps(items))
         costs = with_typical_cost([self._known_cost(item) for item in items])
-        assignment = split(map(_unit, items, costs), count)
-        mine = [item for item in items if assignment[item.nodeid] == index]
+        assignment = assign(list(map(_unit, items, costs)), _steps(items), count)
+        mine = [item for item in items if index in assignment[item.nodeid]]
         inputs = shard_inputs(self._matrices.items, self._matrices.defines, project_folder(self._config))
         clean_ups = [step.id for step in _steps(mine) if step.setups]
         self.summary.shard = Shard(
-            index, count, fingerprint(assignment, count), len(items), inputs, clean_ups
+            index,
+            count,
+            fingerprint(assignment, count),
+            len(items),
+            inputs,
+            clean_ups,
+            [item.nodeid for item in mine if len(assignment[item.nodeid]) > 1],
         )
         skipped = {step.id for step in bound_to_skip(_steps(items))}
         may_run = {item for item in items if item.nodeid not in skipped}
@@ -187,11 +209,14 @@ class Selection:
         steps = list(by_step)
         link(steps)
         ordinary = [item for item in items if not isinstance(item, MatrixItem)]
-        if self._config.getoption("failedfirst", False) or self._config.getoption("newfirst", False):
+        if seed := self._options.random_seed:
+            chance = random.Random(seed)
+            self.steps = in_order(steps, {step: chance.random() for step in steps})
+        elif self._config.getoption("failedfirst", False) or self._config.getoption("newfirst", False):
             self.steps = in_order(steps, dict.fromkeys(steps, 0.0))
         elif jobs(self._config, {step.matrix for step in steps}) == 1:
             # Order gains nothing on one slot, and serial suites lean on theirs.
-            self.steps = in_order(steps, {step: step.test.cost or 0.0 for step in steps})
+            self.steps = one_by_one(steps)
         else:
             history = shared(self._config)["history"]
             known = [self._known_cost(item) or history.get(step.id) for step, item in by_step.items()]

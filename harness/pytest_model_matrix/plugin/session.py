@@ -1,8 +1,11 @@
 """The parts of the plugin that a session with a matrix needs."""
 
+import os
+
 import pytest
 
 from pytest_model_matrix.internals import of_xdist
+from pytest_model_matrix.plugin.annotations import Annotations
 from pytest_model_matrix.plugin.collect import RESULT_OF, Matrices
 from pytest_model_matrix.plugin.phases import Phases
 from pytest_model_matrix.plugin.report import Reporter
@@ -25,6 +28,8 @@ class State:
         if not hasattr(config, "workerinput"):
             reporter = Reporter(config, self.selection.summary)
             config.pluginmanager.register(reporter, "matrix-reporting")
+            if os.environ.get("GITHUB_ACTIONS") == "true":
+                config.pluginmanager.register(Annotations(config), "matrix-annotations")
             if of_xdist.is_controller(config):
                 config.pluginmanager.register(Distribution(config, reporter), "matrix-distribution")
 

@@ -17,9 +17,9 @@ BUILDS_FIRST = -1
 
 
 class Dispatcher:
-    def __init__(self, jobs: int, machine_locks: MachineLocks | None) -> None:
+    def __init__(self, jobs: int, machine_locks: MachineLocks | None, first_device: int = 0) -> None:
         self.jobs = jobs
-        self.admission = Admission(jobs)
+        self.admission = Admission(jobs, first_device)
         self.cancel = threading.Event()
         self._machine_locks = machine_locks
         self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
@@ -32,10 +32,10 @@ class Dispatcher:
         """Have the loop call `event`. Safe from any thread, and from a signal handler."""
         self._events.put(event)
 
-    def handle_next_event(self) -> None:
+    def handle_next_event(self, patience: float = 1) -> None:
         # With a timeout, since a signal does not end an endless wait on Windows.
         with contextlib.suppress(queue.Empty):
-            self._events.get(timeout=1)()
+            self._events.get(timeout=patience)()
 
     def start_what_fits(self) -> None:
         for claim in self.admission.admit():

@@ -1,9 +1,13 @@
 """Running one test, again if it may be retried, and making its result."""
 
+import contextlib
 import os
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from pytest_model_matrix import machine
@@ -16,17 +20,20 @@ from pytest_model_matrix.kinds.command import (
     late_fault,
     missing_files,
 )
-from pytest_model_matrix.matrix import names
-from pytest_model_matrix.matrix.definitions import Resource, Test
-from pytest_model_matrix.options import RunSettings
+from pytest_model_matrix.kinds.command.invocation import Invocation
+from pytest_model_matrix.matrix import devices, names
+from pytest_model_matrix.matrix.definitions import Matrix, Resource, Test
+from pytest_model_matrix.options import DEFAULT_TIMEOUT, RunSettings
 from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.results import Outcome, Result, Verdict
+from pytest_model_matrix.run import debugging
 from pytest_model_matrix.run.dispatcher import Lane
 from pytest_model_matrix.run.folder import RunFolder, excerpt
 from pytest_model_matrix.run.jobs import Exit, Job, Supervisor
 from pytest_model_matrix.run.model_builds import ModelBuilds
 from pytest_model_matrix.run.resources import Ready, lookup
 from pytest_model_matrix.run.verdicts import judge_call, judge_command
+from pytest_model_matrix.run.watch import OFTEN, Attempt, Watch
 from pytest_model_matrix.store.cache import Cache
 
 T = TypeVar("T")
@@ -34,8 +41,8 @@ _RETRIED = (Outcome.FAILED, Outcome.TIMEOUT, Outcome.CRASHED)
 LAST_LINES = 3  # of a log: where a program says what stopped it
 
 
-def timeout_of(test: Test, default: float) -> float:
-    return default if test.timeout is None else test.timeout
+def timeout_of(test: Test, matrix: Matrix, default: float | None) -> float:
+    return next(it for it in (test.timeout, default, matrix.timeout, DEFAULT_TIMEOUT) if it is not None)
 
 
 def result_of(step: Step, verdict: Verdict) -> Result:
@@ -65,7 +72,8 @@ class Servers:
 
 
 class Executor:
-    def __init__(self, settings: RunSettings, cache: Cache, folder: RunFolder) -> None:
+    def __init__(self, settings: RunSettings, cache: Cache, folder: RunFolder, watch: Watch) -> None:
+        self._watch = watch
         self._settings = settings
         self._cache = cache
         self._folder = folder
@@ -78,7 +86,7 @@ class Executor:
         started = time.time()
         earlier: list[Verdict] = []
         while True:
-            verdict, exit = self._attempt(step, ready, keep, lane.supervisor)
+            verdict, exit = self._attempt(step, ready, keep, lane)
             if step.xfail is not None:
                 verdict = _expecting_failure(verdict, step, self._folder.log(step.id))
             if not self._goes_again(step, verdict, len(earlier) + 1):
@@ -107,7 +115,7 @@ class Executor:
         result.lane = self._settings.worker or str(lane.number)
         result.peak_memory = exit.peak_memory
         result.log = self._folder.log(step.id)
-        result.output = excerpt(result.log)
+        result.output = excerpt(result.log, with_clues=result.outcome.is_red)
         if not (keep and exit.leftovers):
             return result, None
         keys = step.test.keys
@@ -124,7 +132,7 @@ class Executor:
         return is_repeated or attempts <= step.test.retries
 
     def _attempt(
-        self, step: Step, ready: Mapping[Resource, Ready], keep: bool, supervisor: Supervisor
+        self, step: Step, ready: Mapping[Resource, Ready], keep: bool, lane: Lane
     ) -> tuple[Verdict, Exit]:
         test = step.test
         try:
@@ -134,7 +142,7 @@ class Executor:
             log = self._folder.log(step.id)
             work: list[str] | Call | None = command_line(keys)
             if work is None:
-                keys = self._models.with_onnx_models(keys, step.id, supervisor)
+                keys = self._models.with_onnx_models(keys, step.id, lane.supervisor)
                 out, threads = self._folder.out(step.id), min(test.threads, machine.usable_cores())
                 work = make_call(
                     test.kind,
@@ -149,27 +157,74 @@ class Executor:
                 )
         except (SetupError, ValueError, OSError) as error:
             return Verdict(Outcome.ERROR, redact(str(error))), Exit(seconds=0)
-        timeout = timeout_of(
-            test, self._settings.timeout if step.marked_timeout is None else step.marked_timeout
-        )
+        default = self._settings.timeout if step.marked_timeout is None else step.marked_timeout
+        timeout = timeout_of(test, step.matrix, default)
         job = Job(work=work, env=env, cwd=cwd, log=log, timeout=timeout, keep_leftovers=keep)
-        if not isinstance(keys, ProcessKeys):
-            exit = supervisor.run(job)
-            return judge_call(job, exit), exit
+        if isinstance(keys, ProcessKeys):
+            return self._run_command(step, keys, job, lane)
+        exit = self._watched(Attempt(step, log, lane.supervisor), job)
+        return judge_call(job, exit), exit
+
+    def _run_command(self, step: Step, keys: ProcessKeys, job: Job, lane: Lane) -> tuple[Verdict, Exit]:
+        assert isinstance(job.work, list)
+        options = self._settings.options
+        is_debugged = debugging.needs_terminal(options)
+        # A debugger is for the test, and not for the set-up or the clean-up around it.
+        is_spared = is_debugged and bool(step.setups or any(step in it.needs for it in step.followers))
+        wrap = [] if is_spared else options.wrap or []
+        job.work = [*wrap, *job.work]
+        step.invocation = Invocation(job.work, job.env, job.cwd)
+        job.env = _uncoerced_locale() | job.env
         if missing := missing_files(keys):
             return missing, Exit(seconds=0)
+        if is_debugged and not is_spared:
+            with self._watch.lending_terminal():
+                return debugging.run_on_terminal(job, lane.stop)
         job.awaits_filters = bool(keys.fail_regex or keys.pass_regex or keys.skip_regex)
-        exit = supervisor.run(job)
-        return judge_command(keys, job, exit), exit
+        attempt = Attempt(step, job.log, lane.supervisor)
+        if keys.timeout_after:
+            attempt.timeout, attempt.timeout_after, job.timeout = job.timeout, keys.timeout_after, 0
+            self._watch.patience = OFTEN
+        exit = self._watched(attempt, job)
+        if attempt.timed_out and not lane.stop.is_set():
+            lane.replace_supervisor().close()  # the interrupt may have missed this job, and await the next
+            since = " from the match of timeout_after" if attempt.matched else ""
+            return Verdict(Outcome.TIMEOUT, f"timed out after {attempt.timeout:g} s{since}"), exit
+        return debugging.wrapper_fault(wrap, exit.code) or judge_command(keys, job, exit), exit
+
+    def _watched(self, attempt: Attempt, job: Job) -> Exit:
+        self._watch.begin(attempt)
+        try:
+            return attempt.supervisor.run(job)
+        finally:
+            self._watch.end(attempt)
 
     def _bound(self, value: T, step: Step, ready: Mapping[Resource, Ready]) -> T:
-        return names.bind(value, lookup(ready, lambda name: self._out(step, name)))
+        others = lookup(ready, lambda name: self._out(step, name))
+
+        def value_of(name: str) -> str:
+            space, rest = names.split(name)
+            if space == "env":
+                return names.environment_value(rest, value_of)
+            return devices.value_of(rest, step.devices) if space == "resources" else others(name)
+
+        return names.bind(value, value_of)
 
     def _out(self, step: Step, name: str) -> str:
         """Made on demand: most commands never ask for it."""
         out = self._folder.out(step.id_of(name) if name else step.id)
         os.makedirs(out, exist_ok=True)
         return out
+
+
+@cache
+def _uncoerced_locale() -> dict[str, str | None]:
+    """Started in the C locale, Python sets LC_CTYPE for itself, and a command must not inherit that."""
+    with contextlib.suppress(OSError):
+        found = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", Path("/proc/self/environ").read_bytes())
+        if os.environ.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+            return {"LC_CTYPE": os.fsdecode(found[1]) if found else None}
+    return {}
 
 
 def _expecting_failure(verdict: Verdict, step: Step, log: str) -> Verdict:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -20,6 +21,12 @@ _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
 HEAD_BYTES, HEAD_LINES = 4_000, 30
 TAIL_BYTES, TAIL_LINES = 12_000, 100
+SEARCHED_BYTES, MOST_CLUES, CLUE_LINES = 16 * 2**20, 10, 6
+_CLUES = (
+    rb"Failure|FAILED|Sanitizer|Traceback|Assertion|runtime error:",
+    rb"(?i)error|fail|fatal|assert|abort",
+)
+_CLUE_TEXT = re.compile(rb"(?:.{0,500}\n){0,%d}.{0,500}\n?" % (CLUE_LINES - 1))
 
 
 def new_run_name() -> str:
@@ -127,8 +134,11 @@ def add_to_history(project: Path, seconds: dict[str, float]) -> None:
         replace_contents(project / ".harness" / "history.json", history.encode())
 
 
-def excerpt(path: str | os.PathLike[str]) -> str:
-    """The log's head and tail, as printable text. Empty for an empty or missing log."""
+def excerpt(path: str | os.PathLike[str], *, with_clues: bool = False) -> str:
+    """The log's head and tail, as printable text. Empty for an empty or missing log.
+
+    `with_clues` also keeps the first lines between the two that speak of a failure.
+    """
     try:
         size = os.stat(path).st_size
         if size == 0:
@@ -138,9 +148,28 @@ def excerpt(path: str | os.PathLike[str]) -> str:
             head = b"".join(file.read(HEAD_BYTES).splitlines(keepends=True)[:HEAD_LINES])
             file.seek(max(len(head), size - TAIL_BYTES))
             tail = b"".join(file.read(TAIL_BYTES).splitlines(keepends=True)[-TAIL_LINES:])
+            start, end = len(head), size - len(tail)
+            file.seek(start)
+            middle = file.read(min(max(end - start, 0), SEARCHED_BYTES) if with_clues else 0)
     except OSError:
         return ""
-    left_out = size - len(head) - len(tail)
-    if left_out > 0:
-        head = head.removesuffix(b"\n") + f"\n[... {left_out:,} bytes left out ...]\n".encode()
-    return printable((head + tail).decode(errors="backslashreplace"))
+    text, position = head, start
+    for at, piece in [*((start + it.start(), it[0]) for it in _clues(middle)), (end, tail)]:
+        if at > position:
+            text = text.removesuffix(b"\n") + f"\n[... {at - position:,} bytes left out ...]\n".encode()
+        text, position = text + piece, at + len(piece)
+    return printable(text.decode(errors="backslashreplace"))
+
+
+def _clues(text: bytes) -> list[re.Match[bytes]]:
+    """Each is a line with the few that follow it. The surest signs have the first claim to the room."""
+    found: list[re.Match[bytes]] = []
+    for pattern in _CLUES:
+        for sign in itertools.islice(re.finditer(pattern, text), MOST_CLUES * CLUE_LINES):
+            clue = _CLUE_TEXT.match(text, max(text.rfind(b"\n", 0, sign.start()) + 1, sign.start() - 300))
+            assert clue
+            if len(found) < MOST_CLUES and all(
+                it.end() <= clue.start() or clue.end() <= it.start() for it in found
+            ):
+                found.append(clue)
+    return sorted(found, key=re.Match.start)

@@ -1,5 +1,6 @@
 """Taking steps from waiting to finished: prerequisites, assets, a slot, and then the clean-ups."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -8,6 +9,7 @@ from functools import partial
 from pytest_model_matrix.display import printable
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.matrix.definitions import Matrix, Resource, resources_among
+from pytest_model_matrix.matrix.devices import shortage
 from pytest_model_matrix.matrix.ties import reachable
 from pytest_model_matrix.models.quantize import DerivedModel
 from pytest_model_matrix.options import RunSettings
@@ -20,12 +22,19 @@ from pytest_model_matrix.run.model_builds import DERIVE
 from pytest_model_matrix.run.resources import Ready, Resources, when_all_done
 from pytest_model_matrix.run.slots import Claim, MachineLocks
 from pytest_model_matrix.run.verdicts import describe_leftovers
+from pytest_model_matrix.run.watch import Listener, Watch
 from pytest_model_matrix.store.cache import Cache, default_root
 from pytest_model_matrix.store.progress import Progress
 
 
 class Runner:
-    def __init__(self, steps: Sequence[Step], settings: RunSettings, progress: Progress) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        settings: RunSettings,
+        progress: Progress,
+        listener: Listener | None = None,
+    ) -> None:
         """`steps` are all that were selected, linked, and in the order in which to start them."""
         self._priority = {step: index for index, step in enumerate(steps)}
         self._folder = RunFolder(settings.project, settings.run_name, has_tests=bool(steps))
@@ -36,9 +45,12 @@ class Runner:
             options.cache or default_root(), self._folder.path / "cache" if options.fresh else None
         )
         shared = MachineLocks(settings.shared_locks, settings.jobs) if settings.shared_locks else None
-        self._dispatcher = Dispatcher(settings.jobs, shared)
+        self._dispatcher = Dispatcher(
+            settings.jobs, shared, int(re.sub(r"\D", "", settings.worker or "") or 0)
+        )
         self._resources = Resources(settings, self.cache, self._folder, self._dispatcher, progress)
-        self._executor = Executor(settings, self.cache, self._folder)
+        self.watch = Watch(listener or Listener())
+        self._executor = Executor(settings, self.cache, self._folder, self.watch)
         self._waiting: dict[Step, int] = {}  # each open step, and how many things it still waits for
         self._finished: deque[Step] = deque()
         self._servers: dict[Servers, tuple[Step, set[Step]]] = {}  # who left them, and who still needs them
@@ -64,7 +76,8 @@ class Runner:
                 while self._finished:
                     yield self._finished.popleft()
             else:
-                self._dispatcher.handle_next_event()
+                self.watch.look()
+                self._dispatcher.handle_next_event(self.watch.patience)
 
     def stop(self) -> None:
         """Start nothing more, except the clean-ups of what has started."""
@@ -214,6 +227,8 @@ def _end_servers(servers: Servers, owner: Step, last_user: Result) -> None:
 def _verdict_without_running(step: Step) -> Verdict | None:
     if step.skip is not None:
         return Verdict(Outcome.SKIPPED, step.skip)
+    if lack := step.test.unlisted or shortage(step.test.resources, step.matrix.pools):
+        return Verdict(Outcome.ERROR, lack)
     if not step.tied:
         return None
     skipped = []

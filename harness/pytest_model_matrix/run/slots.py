@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 import heapq
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_model_matrix.matrix.devices import place
 from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.store.files import POLL_SECONDS, Cancelled
 from pytest_model_matrix.store.locks import locked, try_lock
@@ -28,11 +29,14 @@ class Claim:
 
 
 class Admission:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, first_device: int = 0) -> None:
+        """xdist's workers do not see each other's use of devices, so each prefers a different one."""
+        self._first_device = first_device
         self._free = slots
         self._queue: list[Claim] = []
         self._held: set[str] = set()
         self._parked: dict[str, list[Claim]] = defaultdict(list)  # by the lock that they wait for
+        self._in_use: Counter[tuple[str, str]] = Counter()  # slots, by kind of device and id
 
     def push(self, claim: Claim) -> None:
         heapq.heappush(self._queue, claim)
@@ -45,6 +49,8 @@ class Admission:
                 self._parked[lock].append(heapq.heappop(self._queue))
             elif claim.slots > self._free:
                 return  # nothing overtakes it, or a wide test would starve
+            elif claim.step and (kind := self._take_devices(claim.step)):
+                self._parked[_device_lock(kind)].append(heapq.heappop(self._queue))
             else:
                 self._free -= claim.slots
                 self._held.update(claim.locks)
@@ -53,13 +59,44 @@ class Admission:
     def release(self, claim: Claim) -> None:
         self._free += claim.slots
         self._held.difference_update(claim.locks)
-        for lock in claim.locks:
+        shares = _shares(claim.step)
+        self._in_use -= shares
+        for lock in (*claim.locks, *(_device_lock(kind) for kind, _ in shares)):
             for parked in self._parked.pop(lock, ()):
                 self.push(parked)
 
     def withdraw(self, is_unwanted: Callable[[Claim], bool]) -> None:
         for claims in (self._queue, *self._parked.values()):
             claims[:] = sorted(claim for claim in claims if not is_unwanted(claim))
+
+    def _take_devices(self, step: Step) -> str | None:
+        """Give the step all that it asks for, or else name a kind of which too little is free."""
+        taken = {}
+        for kind, demand in step.test.resources.items():
+            pool = deque(step.matrix.pools[kind].items())
+            pool.rotate(-self._first_device)
+            found = place(demand, {id: slots - self._in_use[kind, id] for id, slots in pool})
+            if found is None:
+                return kind
+            taken[kind] = found
+        if taken:
+            step.devices = taken
+            self._in_use += _shares(step)
+        return None
+
+
+def _shares(step: Step | None) -> Counter[tuple[str, str]]:
+    shares: Counter[tuple[str, str]] = Counter()
+    if step:
+        for kind, ids in step.devices.items():
+            demand = step.test.resources[kind]
+            for number, id in enumerate(ids):
+                shares[kind, id] += 1 if isinstance(demand, int) else demand[number]
+    return shares
+
+
+def _device_lock(kind: str, id: str = "") -> str:
+    return f"\0{kind}\0{id}"  # no lock of a matrix has such a name
 
 
 class MachineLocks:
@@ -71,7 +108,7 @@ class MachineLocks:
     def holding(self, claim: Claim, cancel: threading.Event) -> Iterator[None]:
         """Names are taken in order and before slots, so that no two workers wait for each other."""
         with contextlib.ExitStack() as held:
-            for name in sorted(claim.locks):
+            for name in sorted([*claim.locks, *(_device_lock(*device) for device in _shares(claim.step))]):
                 file = self._folder / f"lock-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
                 held.enter_context(locked(file, cancel))
             # One worker gathers slots at a time, which reserves them for a test that needs several.

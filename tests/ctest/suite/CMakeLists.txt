@@ -15,6 +15,8 @@ shell("passed.plain" "true" LABELS "quick;RUN_TYPE=NIGHTLY" COST 2.5 PROCESSORS 
 shell("failed.plain" "exit 3" RUN_SERIAL ON)
 shell("crashed.plain" [[kill -SEGV $$]])
 shell("timeout.plain" "exec sleep 60" TIMEOUT 0.2)
+shell("timeout.after_match" "echo locked && exec sleep 60" TIMEOUT 600)
+set_property(TEST timeout.after_match PROPERTY TIMEOUT_AFTER_MATCH 0.2 locked)
 shell("passed.no_limit" "true" TIMEOUT 0)
 shell("skipped.disabled" "exit 1" DISABLED ON)
 
@@ -78,6 +80,16 @@ shell("passed.despite_skipped_setups" "true" FIXTURES_REQUIRED optional)
 # These rely on running one at a time, in this order.
 shell("passed.writer" "sleep 0.1 && touch note")
 shell("passed.reader" "rm note")
+
+shell("passed.late_writer" "touch late" DEPENDS passed.listed_last)
+shell("passed.late_reader" "rm late")
+shell("passed.listed_last" "true")
+
+# A server, tied to its client by order alone.
+shell("passed.server" [[sleep 60 >/dev/null 2>&1 & echo $! > server]])
+shell("passed.client" [[kill $(cat server)]] DEPENDS passed.server)
+
+shell("passed.locale" [[test -z "$LC_CTYPE"]])
 
 shell("passed.Suite::case[1] <é> *" "true")
 shell("passed.after_odd_name" "true" DEPENDS "passed.Suite::case[1] <é> *")

@@ -5,8 +5,16 @@ import sys
 from typing import Annotated, Literal
 
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.keys import FilePath, Keys, Regex, doc
+from pytest_model_matrix.keys import Duration, FilePath, KeyProblem, Keys, Regex, doc
 from pytest_model_matrix.results import Outcome, Verdict
+
+_GTEST_RAN_NOTHING = r"\] (\x1b\[m)?0 tests from 0 test \w+ ran"
+_CATCH2_RAN_NOTHING = r"No test cases matched '"
+
+
+class TimeoutAfter(Keys, frozen=True, kw_only=True):
+    regex: Annotated[list[Regex], doc("One of these starts the clock anew.", min_length=1)]
+    timeout: Annotated[Duration, doc("The limit from then on; 0 is none.")]
 
 
 class ProcessKeys(Keys, frozen=True, kw_only=True):
@@ -18,10 +26,19 @@ class ProcessKeys(Keys, frozen=True, kw_only=True):
     skip_exit_code: Annotated[int | None, doc("The exit code that means skipped.")] = None
     will_fail: Annotated[bool, doc("Invert the verdict. A timeout or a crash still fails.")] = False
     required_files: Annotated[list[FilePath], doc("Files that must exist before it starts.")] = []
+    timeout_after: Annotated[TimeoutAfter | None, doc("Another limit, once the output matches.")] = None
 
 
 class CommandKeys(ProcessKeys, frozen=True, kw_only=True):
     command: Annotated[list[str], doc("The program and its arguments. No shell reads them.", min_length=1)]
+    cases: Annotated[Literal["gtest", "catch2"] | None, doc("Make a test of each case that it lists.")] = None
+    case_name: Annotated[str, doc("Their names, made of $case or $case_id. Default: NAME[$case].")] = ""
+    case_filter: Annotated[str, doc("Only these cases, in the framework's own syntax.")] = ""
+
+    def __post_init__(self) -> None:
+        for key in ("case_name", "case_filter"):
+            if getattr(self, key) and not self.cases:
+                raise KeyProblem(key, f"{key!r} needs 'cases: gtest' or 'cases: catch2'")
 
 
 class ScriptKeys(ProcessKeys, frozen=True, kw_only=True):
@@ -46,6 +63,8 @@ def missing_files(keys: ProcessKeys) -> Verdict | None:
 
 
 def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) -> Verdict:
+    if isinstance(keys, CommandKeys) and (nothing := _ran_no_case(keys, log, timeout)):
+        return nothing
     if code == keys.skip_exit_code:
         return Verdict(Outcome.SKIPPED, f"exited with code {code}, its skip_exit_code")
     if found := _find(keys.skip_regex, log, timeout):
@@ -66,8 +85,20 @@ def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) 
             from pytest_model_matrix.kinds.command.scripts import check_runs_its_tests
 
             check_runs_its_tests(keys.script, judged_by_output=bool(keys.pass_regex or keys.fail_regex))
-        return Verdict(Outcome.PASSED)
+        is_excused = code and keys.exit_code == "any" and keys.pass_regex and not keys.will_fail
+        remark = f"it exited with code {code}, and passes only because pass_regex matched"
+        return Verdict(Outcome.PASSED, notes=[remark] if is_excused else [])
     return Verdict(Outcome.FAILED, "\n".join(faults) or "it succeeded, but will_fail says that it must fail")
+
+
+def _ran_no_case(keys: CommandKeys, log: str, timeout: float) -> Verdict | None:
+    """Both frameworks exit with 0 when a filter matches nothing."""
+    filters = [word for word in (*keys.command, *keys.args) if word.startswith("--gtest_filter=")]
+    if filters and "GTEST_TOTAL_SHARDS" not in os.environ and _find([_GTEST_RAN_NOTHING], log, timeout):
+        return Verdict(Outcome.FAILED, f"{filters[-1]} ran no case; was the case renamed or removed?")
+    if keys.cases == "catch2" and _find([_CATCH2_RAN_NOTHING], log, timeout):
+        return Verdict(Outcome.FAILED, "the program lists this case, but ran nothing when asked for it")
+    return None
 
 
 def late_fault(keys: ProcessKeys, log: str) -> Verdict | None:
