@@ -34,7 +34,7 @@ RUNNERS = {"pytest": (*PYTEST, "matrix.yaml"), "harness run": (*HARNESS, "run")}
 IMAGE_BIN = {"format": "image_bin", "path": "in/data.bin", "shape": [3, 32, 32]}
 TENSOR_LINES = {"format": "tensor_lines", "path": "in/tokens.txt", "labels": "in/labels.txt"}
 # The models have random weights, so the gates are wide open: only the time is of interest.
-GATES = {"batch_size": 50, "acc_diff_threshold": 1, "min_accuracy": 0}
+GATES = {"batch_size": 50, "acc_diff_threshold": 0.99, "min_accuracy": 0}
 QUANT = {"kind": "quant", "quant_model": "in/net_qdq.onnx", "dataset": IMAGE_BIN, **GATES}
 QUANT2 = {**QUANT, "kind": "quant2", "fp32_model": "in/net.onnx"}
 NLP = {"kind": "nlp", "fp32_model": "in/text.onnx", "quant_model": "in/text_qdq.onnx", **GATES}
