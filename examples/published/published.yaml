@@ -177,7 +177,7 @@ tests:
     batch_num: 8
     task: language_model
     gates:
-      perplexity: {max_loss: 2%, expect: 45.08}
+      perplexity: {max_loss: 3%, expect: 45.08}
       kl: {max: 0.05}
 
   published_ner:

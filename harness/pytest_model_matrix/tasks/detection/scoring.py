@@ -87,10 +87,11 @@ class DetectionTask(AgreeingTask):
         listed = samples.category_of_class or samples.categories
         if len(listed) == classes:
             return np.array(listed)
-        if not samples.category_of_class and max(listed, default=0) < classes:
+        if len(block.outputs) == 2 and not samples.category_of_class and max(listed, default=0) < classes:
             return np.arange(classes)  # as DETR has them, with gaps
         raise self.misfit(
-            block, f"its {classes} classes do not fit the {len(listed)} of the dataset's 'classes'"
+            block,
+            f"its {classes} classes do not fit the {len(listed)} categories of the dataset; its 'classes' can name them",
         )
 
     def score(self, records: Records) -> Values:

@@ -53,7 +53,7 @@ class SegmentationTask(AgreeingTask):
             raise self.bad_label(index, "is not a class number for each pixel")
         label = stored.astype(np.int64)
         factors, spare = np.divmod(label.shape, predicted.shape)
-        if spare.any():
+        if spare.any() or factors[0] != factors[1]:
             needed = f"its label is {list(label.shape)}, which is no whole multiple (see the task's 'layout')"
             raise self.misfit(block, needed, row)
         predicted = predicted.repeat(factors[0], axis=0).repeat(factors[1], axis=1)
