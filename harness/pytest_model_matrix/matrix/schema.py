@@ -9,10 +9,11 @@ from typing import Any
 from msgspec import inspect as types
 
 from pytest_model_matrix.datasets import Dataset
-from pytest_model_matrix.keys import USERS_OWN, ModelPath
+from pytest_model_matrix.keys import USERS_OWN, Duration, ModelPath
 from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.matrix.converter import bare, fields_of, role_of
 from pytest_model_matrix.matrix.definitions import CommonKeys
+from pytest_model_matrix.matrix.devices import WrittenPools
 from pytest_model_matrix.matrix.documents import VERSION
 from pytest_model_matrix.models.quantize import DerivedModel
 from pytest_model_matrix.store.keys import Asset
@@ -42,6 +43,8 @@ def json_schema(kinds: Sequence[Kind]) -> Schema:
                 "version": {"enum": [int(VERSION), VERSION]},
                 "include": {**texts, "description": "More matrix files."},
                 "jobs": _of(types.type_info(int)),
+                "timeout": _of(types.type_info(Duration)),
+                "resources": _of(types.type_info(WrittenPools)),
                 "opt_in": {**texts, "description": "Labels whose tests run only when asked for."},
                 "options": _table({"anyOf": [option, {"not": {"type": "object"}}]}),
                 "assets": _table(_of(types.type_info(Asset))),

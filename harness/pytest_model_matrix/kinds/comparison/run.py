@@ -28,6 +28,8 @@ from pytest_model_matrix.kinds.comparison.references import Reference
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
+from pytest_model_matrix.models.kernels import PRODUCTS
+from pytest_model_matrix.models.keys import CPU
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
 from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
@@ -67,6 +69,8 @@ def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
     if is_same_model and keys.runtime() == reference.runtime:
         raise SetupError("'model' and 'reference' are one model, run in one way, so no comparison could fail")
     session = open_session(file, keys.runtime(), threads=context.threads)
+    if keys.provider != CPU and (left := sorted(PRODUCTS.intersection(session.assignment().get(CPU, ())))):
+        context.note(f"{keys.provider} did not take the whole model: it left {', '.join(left)} to the CPU")
     measured = measure(keys, samples, "model", session, [reference], context, allows_nan_inputs=True)
     wrong_outputs = measured.output_problems()
     if problems := [*wrong_outputs, *measured.speed_problems()]:

@@ -91,7 +91,7 @@ class DetectionTask(AgreeingTask):
             return np.arange(classes)  # as DETR has them, with gaps
         raise self.misfit(
             block,
-            f"its {classes} classes do not fit the {len(listed)} categories of the dataset; its 'classes' can name them",
+            f"its {classes} classes do not fit the dataset's {len(listed)}, unless 'classes' names them",
         )
 
     def score(self, records: Records) -> Values:
