@@ -39,6 +39,13 @@ def test_renewed_credentials_and_an_added_mirror_fetch_nothing(store, server):
     assert server.count() == 1
 
 
+def test_a_field_of_signed_urls_counts_where_there_is_no_signature(store, server):
+    url = server.serve("/m.tgz", OLD, NEW)
+    store.obtain(url=f"{url}?sr=b&se=1&sig=a", sha256=SUM)
+    store.obtain(url=f"{url}?sr=b&se=2&sig=b", sha256=SUM)
+    assert "never been seen" in store.error(url=f"{url}?sr=16000", sha256=SUM, offline=True)
+
+
 def test_a_local_mirror_that_changes_in_place_is_noticed(store):
     store.write("m.tgz", OLD)
     store.obtain(url="m.tgz", sha256=SUM)

@@ -126,6 +126,39 @@ def test_a_python_build_counts_until_something_that_it_read_changes(store, monke
     assert [builds(), builds()] == [True, False]
 
 
+NATIVE = b"""
+import glob, os, sys
+import runtime
+runtime.load("models/%s.onnx" % sys.argv[2])
+found = glob.glob("pictures/*"), os.path.exists("QUICK"), os.path.expandvars("$LEVEL")
+settings = [os.getenv(name) for name in ("SR", "MODEL_SIGNATURE", "EOS_TOKEN")]
+os.mkdir(sys.argv[1] + "/made")
+"""
+
+
+def test_a_python_build_counts_what_it_leaves_to_native_code_and_settings_named_like_secrets(
+    store, monkeypatch
+):
+    store.write("export.py", NATIVE)
+    store.write("../site-packages/runtime.py", b"import os\ndef load(path): os.fspath(path)")
+    read = ["models/net.onnx", "models/net.onnx.data", "pictures/cat.png"]
+    for name in read:
+        store.write(name, b"1")
+    keys = {"command": [sys.executable, "export.py", OUT, "net"], "env": {"PYTHONPATH": "../site-packages"}}
+    store.obtain(**keys)
+    store.write("models/other.onnx", b"1")
+    store.obtain(**keys)
+    assert len(store.commands) == 1
+    changes = [*read, "QUICK", "$LEVEL", "$SR", "$MODEL_SIGNATURE", "$EOS_TOKEN"]
+    for builds, name in enumerate(changes, 2):
+        if name.startswith("$"):
+            monkeypatch.setenv(name[1:], "</s>")
+        else:
+            store.write(name, b"22")
+        store.obtain(**keys)
+        assert len(store.commands) == builds, name
+
+
 def python(code, *flags):
     return [
         sys.executable,

@@ -17,11 +17,15 @@ from pytest_model_matrix.store.keys import Asset, Download
 Origin = tuple[str, str, int]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-# Of a variable, or of a field in a URL's query. The short ones are those of Azure's signed URLs.
-CREDENTIAL_NAME = re.compile(
-    r"(token|secret|passw(or)?d|signature|credentials?|(api|access|secret)[-_]?key(_?id)?)$|^x-(amz|goog)-"
-    r"|^(auth|sig|expires|policy|key-pair-id|googleaccessid|s[eprtv]|spr|sk(oid|tid|[tesv]))$",
-    re.IGNORECASE,
+_CREDENTIAL_NAME = re.compile(
+    r"(?i)(token|secret|passw(or)?d|credentials?|(api|access|secret)[-_]?key(_?id)?|^auth)$"
+)
+_OF_A_VOCABULARY = re.compile(r"(?i).*token=(\d{1,7}|[<\[].*[>\]])")  # as EOS_TOKEN=</s> is
+_SIGNATURE = re.compile(r"(?i)(sig|(x-amz-|x-goog-)?signature)=")
+# The fields that come with a signature; the short ones are Azure's. Without one, `sr` may be a sample rate.
+_SIGNED_FIELD = re.compile(
+    r"(?i)x-(amz|goog)-|(sig|signature|expires|policy|key-pair-id|googleaccessid"
+    r"|s[eprtv]|spr|sk(oid|tid|[tesv]))="
 )
 _SHORTEST_TOKEN = 8
 _FILE_PREFIX = re.compile(r"file:(//localhost(?=/)|//)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
@@ -61,13 +65,15 @@ def shown_url(url: str) -> str:
     )
 
 
-def without_tokens(text: str) -> str:
-    """For a cache key, which must be the same in the job that has a token and in one with a placeholder.
+def is_credential(name: str, value: str) -> bool:
+    """Of a variable or a query's field. Narrower than what is masked: `MODEL_KEY` may choose the model."""
+    return bool(_CREDENTIAL_NAME.search(name)) and not _OF_A_VOCABULARY.fullmatch(f"{name}={value}")
 
-    Narrower than what is masked for display: `MODEL_KEY` may well choose the model.
-    """
+
+def without_tokens(text: str) -> str:
+    """For a cache key, which must be the same in the job that has a token and in one with a placeholder."""
     for name, value in sorted(os.environ.items()):
-        if len(value) >= _SHORTEST_TOKEN and value in text and CREDENTIAL_NAME.search(name):
+        if len(value) >= _SHORTEST_TOKEN and value in text and is_credential(name, value):
             text = text.replace(value, "***")
     return text
 
@@ -77,7 +83,9 @@ def without_credentials(url: str) -> str:
     if not is_web(url):
         return url
     parts = urlsplit(without_tokens(url))
-    query = [it for it in parts.query.split("&") if not CREDENTIAL_NAME.search(it.partition("=")[0])]
+    query = [it for it in parts.query.split("&") if not is_credential(*it.partition("=")[::2])]
+    if any(map(_SIGNATURE.match, query)):
+        query = [it for it in query if not _SIGNED_FIELD.match(it)]
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}?{'&'.join(query)}"
 
 

@@ -1,11 +1,12 @@
 """What a build read, from the journal that its Pythons kept, and whether all that is still the same."""
 
+import contextlib
 import os
 import site
 import stat
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,7 @@ from pytest_model_matrix.store.digests import BY_PRODUCTS, key_digest
 from pytest_model_matrix.store.entry import FileRecord
 from pytest_model_matrix.store.files import changed_at, checksum_of, head_of, stamp_of
 from pytest_model_matrix.store.keys import Asset
-from pytest_model_matrix.store.sources import CREDENTIAL_NAME
+from pytest_model_matrix.store.sources import is_credential
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _UNKNOWN = FileRecord((), "")  # Matches no file.
@@ -63,7 +64,7 @@ class Journal:
         first_use = {path: kind for kind, path in reversed(self._pairs()) if kind in ("read", "wrote")}
         files = {
             path
-            for path in (*self._values("read"), *self._values("named"))
+            for path in (*self._values("read"), *self._within_reach_of_native_code())
             if first_use.get(path) != "wrote" and not os.path.join(path, "").startswith(prefixes)
         }
         listed = [it for it in self._values("listed") if not os.path.join(it, "").startswith(prefixes)]
@@ -77,12 +78,23 @@ class Journal:
             files={os.fsencode(path): self._record(path, path in written, cancel) for path in files},
             listings={folder: _listing_digest(folder) for folder in map(os.fsencode, listed)},
             packages={folder: _packages_digest(folder) for folder in map(os.fsencode, packages)},
-            variables={
-                name: _variable_digest(self._asset, name)
-                for name in variables
-                if not CREDENTIAL_NAME.search(name)
-            },
+            variables={name: _variable_digest(self._asset, name) for name in variables},
         )
+
+    def _within_reach_of_native_code(self) -> Iterator[str]:
+        """The files that Python only named, those that go with them, and those that it only listed.
+
+        model.onnx.data goes with model.onnx, and net.bin with net.xml.
+        """
+        opened = {*self._values("read"), *self._values("wrote")}
+        named = set(self._values("named")) - opened
+        yield from named
+        stems = {_stem(it) for it in named if os.path.isfile(it)}
+        unopened = {os.path.join(it, "") for it in self._values("browsed")} - set(map(_folder, opened))
+        for folder in unopened | set(map(_folder, stems)):
+            with contextlib.suppress(OSError):
+                files = (folder + name for name in os.listdir(folder))
+                yield from (it for it in files if folder in unopened or _stem(it) in stems)
 
     def _pairs(self) -> list[tuple[str, str]]:
         words = os.fsdecode(self._file.read_bytes()).split("\0")
@@ -98,6 +110,14 @@ class Journal:
         stamp = stamp_of(path, os.stat(path))
         edited_meanwhile = changed_at(stamp) > self._started
         return _UNKNOWN if edited_meanwhile and not by_the_build else FileRecord(stamp, checksum)
+
+
+def _folder(path: str) -> str:
+    return os.path.join(os.path.dirname(path), "")
+
+
+def _stem(path: str) -> str:
+    return _folder(path) + os.path.basename(path).partition(".")[0]
 
 
 def _is_python(executable: Path) -> bool:
@@ -124,7 +144,8 @@ def _is_unchanged(encoded: bytes, record: FileRecord | None, cancel: threading.E
 
 
 def _variable_digest(asset: Asset, name: str) -> str:
-    return key_digest(os.fsencode(variable_of(asset, name)))
+    value = variable_of(asset, name)
+    return "" if is_credential(name, value) else key_digest(os.fsencode(value))
 
 
 def _listing_digest(folder: bytes) -> str:

@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 JOURNAL_VARIABLE = "HARNESS_READS"
 PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[tw]?(\.exe)?", re.IGNORECASE)
 
-_FILE_NAME = re.compile(r"[\w ./\\:-]*\w\.[A-Za-z]\w*")
+_FILE_NAME = re.compile(r"[\w ./\\:-]*\w\.[A-Za-z]\w*|[\w./\\-]*\w")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _CREATING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL | os.O_APPEND
 _SKIPS_THIS_FILE = re.compile(r"-[a-zA-Z]*[EIS][a-zA-Z]*")
 # These run programs only to learn about the machine.
 _PROBES = ("platform", "ctypes.util", "uuid")
+_PASS_VARIABLES_ON = ("os", "collections.abc", "posixpath", "ntpath")
 _noted: set[tuple[str, str]] = set()
 _journal = os.environ.get(JOURNAL_VARIABLE, "")
 
@@ -44,9 +45,16 @@ def _note_path(kind: str, path: Any) -> None:
             _note(kind, path)
 
 
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def _is_standard(file: str) -> bool:
+    return file.startswith((_STANDARD_LIBRARY, "<frozen")) and not _is_installed(file)
+
+
 def _is_users_own(file: str) -> bool:
-    installed = "site-packages" in file or "dist-packages" in file
-    return not (installed or file.startswith((_STANDARD_LIBRARY, "<frozen")))
+    return not (_is_installed(file) or _is_standard(file))
 
 
 def _callers() -> Iterator[tuple[str, str]]:
@@ -121,8 +129,12 @@ def _note_event(event: str, details: tuple[Any, ...]) -> None:
     elif event in ("os.listdir", "os.scandir"):
         if "importlib" not in next(_callers())[0]:
             _note_path("listed", details[0] or ".")
+            if _is_users_own(next((file for _, file in _callers() if not _is_standard(file)), "<frozen")):
+                _note_path("browsed", details[0] or ".")
     elif event in ("ctypes.dlopen", "sqlite3.connect") and details[0]:
         _note_path("read", details[0])
+    elif event == "os.fspath":
+        _note_path("named", details[0])
     elif event == "subprocess.Popen":
         _note_program(details[1], details[3])
     elif event in ("os.exec", "os.posix_spawn", "os.spawn"):
@@ -143,12 +155,25 @@ def _watch_variables() -> None:
     read = type(os.environ).__getitem__
 
     def read_and_note(environment: Any, name: Any) -> Any:
-        files = (file for module, file in _callers() if module not in ("os", "collections.abc"))
+        files = (file for module, file in _callers() if module not in _PASS_VARIABLES_ON)
         if _is_users_own(next(files, "<frozen")):
             _note("variable", os.fsdecode(name))
         return read(environment, name)
 
     type(os.environ).__getitem__ = read_and_note  # type: ignore[method-assign]
+
+
+def _watch_paths() -> None:
+    """A library calls os.fspath on what it hands to its native code, as onnxruntime does with a model."""
+    convert = os.fspath
+
+    def convert_and_note(path: Any) -> Any:
+        text = convert(path)
+        if not _is_standard(sys._getframe(1).f_code.co_filename):
+            _audit("os.fspath", (text,))
+        return text
+
+    os.fspath = convert_and_note
 
 
 if __name__ == "sitecustomize":
@@ -157,6 +182,7 @@ if __name__ == "sitecustomize":
         for _folder in sys.path:
             _note("packages", _folder)
         _watch_variables()
+        _watch_paths()
         sys.addaudithook(_audit)
     del sys.modules[__name__]
     __import__("sitecustomize")  # the one that this file hid; `site` expects the ImportError if there is none
