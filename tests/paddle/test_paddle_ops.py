@@ -70,6 +70,8 @@ def test_an_op_computes_what_it_does_in_paddle(tmp_path, type, inputs, attribute
             "ceil_mode",
         ),
         ("elementwise_add", {"Y": THREE}, {"fuse_relu": True}, "has fuse_relu=True"),
+        ("elementwise_add", {"Y": THREE}, {"axis": -3}, "has axis=-3"),
+        ("nearest_interp", {}, {"interp_method": "bilinear", "scale": 2.0}, "has interp_method='bilinear'"),
         ("softmax", {}, {"axis": "last"}, "has axis='last'"),
         ("scale", {"ScaleTensor": [2]}, {}, "has the input ScaleTensor"),
         ("dropout", {}, {"is_test": False}, "has is_test=False"),
@@ -82,6 +84,14 @@ def test_what_is_not_translated_is_named_with_its_layer(tmp_path, type, inputs, 
     program = PaddleProgram(X)
     program.op(type, {"X": "x", **inputs}, **attributes)
     with pytest.raises(SetupError, match=words):
+        converted(program.save(tmp_path), tmp_path)
+
+
+def test_an_op_of_which_only_a_further_output_is_read_is_named(tmp_path):
+    program = PaddleProgram(X)
+    program.op("top_k_v2", {"X": "x"}, also={"Indices": "ranks"})
+    program.op("assign", {"X": "ranks"})
+    with pytest.raises(SetupError, match="not translated: top_k_v2"):
         converted(program.save(tmp_path), tmp_path)
 
 

@@ -26,11 +26,11 @@ class PaddleProgram:
         self._weights = {}
         self._add("feed", {}, {"Out": self._declare("x", self.x.shape)}, {"col": 0})
 
-    def op(self, type, inputs, shape=None, **attributes):
+    def op(self, type, inputs, shape=None, also=(), **attributes):
         """An input is an earlier result or an array. `shape` is the result's, if not that of `x`."""
         named = {slot: it if isinstance(it, str) else self._weight(it) for slot, it in inputs.items()}
         self._last = self._declare(f"{type}_{len(self._block.ops)}.tmp_0", shape or self.x.shape)
-        self._add(type, named, {"Out": self._last}, attributes)
+        self._add(type, named, {"Out": self._last, **dict(also)}, attributes)
         return self._last
 
     def save(self, folder):

@@ -58,7 +58,7 @@ def _elementwise(op_type: str) -> Translation:
         lower, spare = ranks.index(min(ranks)), max(ranks) - min(ranks)
         if 0 <= axis < spare:
             operands[lower] = w.add("Unsqueeze", operands[lower], int64(*range(axis - spare, 0)))
-        elif axis > spare > 0:
+        elif axis > spare > 0 or axis < -1:
             raise op.untranslated("axis")
         return w.main(op_type, *operands)
 
@@ -400,7 +400,8 @@ def _fill(w: Writer, op: Op) -> str:
 @_translates("nearest_interp", "nearest_interp_v2", "bilinear_interp", "bilinear_interp_v2")
 def _resize(w: Writer, op: Op) -> str:
     is_nearest = op.type.startswith("nearest")
-    op.ignore("interp_method", "out_d")
+    op.choice("interp_method", "nearest" if is_nearest else "bilinear")  # Paddle goes by this, not the type
+    op.ignore("out_d")
     corners, is_centred = op.attr("align_corners", True), op.attr("align_mode", 1) == 0 and not is_nearest
     how = {
         "mode": "nearest" if is_nearest else "linear",

@@ -1,6 +1,5 @@
 """A Paddle program in memory: ops in order, each tensor written once."""
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -193,8 +192,9 @@ class Program:
         needed = set(self.outputs)
         kept = []
         for op in reversed(self.ops):
-            results = op.results or itertools.chain.from_iterable(op.outputs.values())
-            if needed.intersection(results):
+            # An output that is also an input, as a running mean is, changes only in training.
+            given = {name for names in op.outputs.values() for name in names}.difference(op.sources)
+            if needed & given.union(op.results):
                 kept.append(op)
                 needed.update(op.sources)
         self.ops = kept[::-1]
