@@ -419,8 +419,33 @@ def test_layers_in_branches_are_quantized(bench, tmp_path, name):
     path = bench.derive(model, method="dynamic", per_channel=True)
     assert integer_products(bench.kernels(path)) == 2
     assert error_of(path, model) < 0.05
-    with pytest.raises(Failure, match="only 'dynamic' and 'weights' reach into an If"):
-        bench.derive(model)
+    path = bench.derive(model, per_channel=True)
+    assert integer_products(bench.kernels(path)) == 1
+    assert error_of(path, model) < 0.05
+    assert "left in float, as no calibration sample reached them: r" in bench.notes
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_static_ranges_come_from_every_turn_of_a_loop_and_from_each_branch(bench, tmp_path, per_channel):
+    branch = "b () => (float[] r) {{ t = {}\nr = Add(t, v) }}".format
+    body = f"""
+        again = Identity(go)
+        later = Cast<to = 9>(turn)
+        u = If(later) <then_branch = {branch("MatMul(v, square)")}, else_branch = {branch("Conv(v, k, b)")}>
+        next = Conv(u, k)
+        each = Identity(u)
+    """
+    signature = "(int64 turn, bool go, float[] v) => (bool again, float[] next, float[] each)"
+    model = awkward_model(
+        tmp_path,
+        f"c = Conv(x, k)\nturns = Constant<value = int64 {{3}}>()\nyes = Cast<to = 9>(turns)\n"
+        f"last, all = Loop(turns, yes, c) <body = loop {signature} {{ {body} }}>\ny = Add(last, all)",
+    )
+    path = bench.derive(model, per_channel=per_channel, reduce_range=True)
+    kernels = bench.kernels(path)
+    assert (integer_products(kernels), kernels.float_weights) == (4, 0)
+    assert error_of(path, model) < 0.05
+    assert np.allclose(*(models.plain_outputs(it, {"x": IMAGES}) for it in (path, model)), 0.1, 0.5)
 
 
 @pytest.mark.parametrize("method", ["static", "dynamic", "weights"])

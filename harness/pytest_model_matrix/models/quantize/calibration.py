@@ -4,6 +4,7 @@ onnxruntime's own calibrator copies the model several times, runs it unoptimized
 activation of every sample for its histograms. This one holds one sample at a time.
 """
 
+import copy
 import itertools
 import math
 import random
@@ -17,8 +18,9 @@ from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.inputs import Array, model_inputs
 from pytest_model_matrix.datasets.samples import batches, one_class_note
 from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.models.proto import GraphProto, ModelProto, NodeProto
+from pytest_model_matrix.models.proto import GraphProto, ModelProto, NodeProto, all_graphs
 from pytest_model_matrix.models.quantize import Derivation
+from pytest_model_matrix.models.quantize.bodies import carry_out, inner_layers
 from pytest_model_matrix.models.quantize.float_model import FloatModel
 from pytest_model_matrix.models.quantize.selection import ACTIVATIONS
 from pytest_model_matrix.models.sessions import Session, open_session
@@ -42,7 +44,7 @@ def calibrate(model: FloatModel, nodes: Sequence[NodeProto], derivation: Derivat
     """A range for each float32 activation around `nodes`. Variants of one model share the work."""
     keys = derivation.keys
     stand_ins = _clipped_tensors(model.proto.graph, nodes)
-    weights = {it.name for it in model.proto.graph.initializer}
+    weights = {it.name for scope in all_graphs(model.proto.graph) for it in scope.initializer}
     touched = {name for node in nodes for name in (*node.input, *node.output) if name}
     tensors = sorted(touched - weights - stand_ins.keys())
     algorithm = keys.algorithm if keys.algorithm in ("entropy", "percentile") else None
@@ -132,7 +134,12 @@ def _watching_session(model: FloatModel, tensors: list[str], derivation: Derivat
     for name in tensors:
         if name not in outputs:
             addition.graph.output.add(name=name)
-    contents = model.proto.SerializeToString() + addition.SerializeToString()
+    proto = model.proto
+    inner = {name for node, _, _ in inner_layers(proto.graph) for name in (node.input[0], node.output[0])}
+    if inner := inner.intersection(tensors):
+        proto = copy.deepcopy(proto)
+        carry_out(proto.graph, inner)
+    contents = proto.SerializeToString() + addition.SerializeToString()
     return open_session(
         contents, threads=derivation.threads, name=derivation.model_name, weights_folder=model.file.parent
     )

@@ -67,7 +67,7 @@ def normalize_gemms(graph: GraphProto, *, as_matmuls: bool) -> None:
             _replace_input(node, 2, (row * factor).astype(bias.dtype), scope, taken)
         if beta is not None:
             beta.f = 1
-    _prune_all(graph)
+    prune_all(graph)
 
 
 def _split_off_bias(gemm: NodeProto, factor: Array, scope: GraphProto, taken: set[str]) -> None:
@@ -87,7 +87,7 @@ def localize_conv_weights(graph: GraphProto) -> None:
     for node, scope, stored in nodes_in_scope(graph):
         if node.op_type == "Conv" and node.input[1] in stored and node.input[1] not in stored.maps[0]:
             _replace_input(node, 1, numpy_helper.to_array(stored[node.input[1]]), scope, taken)
-    _prune_all(graph)
+    prune_all(graph)
 
 
 def _replace_input(node: NodeProto, position: int, values: Array, scope: GraphProto, taken: set[str]) -> None:
@@ -95,7 +95,7 @@ def _replace_input(node: NodeProto, position: int, values: Array, scope: GraphPr
     scope.initializer.append(numpy_helper.from_array(values, node.input[position]))
 
 
-def _prune_all(graph: GraphProto) -> None:
+def prune_all(graph: GraphProto) -> None:
     for scope in reversed(list(all_graphs(graph))):
         prune(scope)
 

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
+from pytest_model_matrix.display import some_of
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.internals import of_onnxruntime
 from pytest_model_matrix.models.constants import barrier
@@ -21,8 +22,10 @@ from pytest_model_matrix.models.proto import (
     TensorProto,
     all_graphs,
     all_nodes,
+    tensor_names,
 )
 from pytest_model_matrix.models.quantize import DEFAULT_BLOCK_SIZE, Derivation, Quantize
+from pytest_model_matrix.models.quantize.bodies import inner_layers, replace_inner_layers
 from pytest_model_matrix.models.quantize.calibration import Ranges
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
 from pytest_model_matrix.models.quantize.layers import (
@@ -30,6 +33,7 @@ from pytest_model_matrix.models.quantize.layers import (
     localize_conv_weights,
     nodes_in_scope,
     normalize_gemms,
+    prune_all,
     weights_without_channels,
 )
 from pytest_model_matrix.models.quantize.names import MARK, mark_names, unmark_names
@@ -54,7 +58,7 @@ def apply_method(
     try:
         match keys.method:
             case "static":
-                model = _static(model, nodes, keys, {name + MARK: it for name, it in ranges.items()})
+                model = _static(model, nodes, derivation, {name + MARK: it for name, it in ranges.items()})
             case "dynamic":
                 model = _dynamic(model, nodes, keys)
             case "weights":
@@ -71,7 +75,29 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return "_DequantizeLinear_Output. Skip to quantize" not in record.getMessage()
 
 
-def _static(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges: Ranges) -> ModelProto:
+def _static(
+    model: ModelProto, nodes: Sequence[NodeProto], derivation: Derivation, ranges: Ranges
+) -> ModelProto:
+    keys = derivation.keys
+    in_bodies = {node.output[0] for node, _, _ in inner_layers(model.graph)}
+    inner = [node for node in nodes if node.output[0] in in_bodies]
+    nodes = [node for node in nodes if node.output[0] not in in_bodies]
+    reached = {node.output[0] for node in inner if any(ranges[node.input[0]])}
+    if missed := [node.name.replace(MARK, "") for node in inner if node.output[0] not in reached]:
+        derivation.notes.append(f"left in float, as no calibration sample reached them: {some_of(missed)}")
+
+    def quantize_layer(alone: ModelProto) -> ModelProto:
+        own = ranges.keys() & tensor_names(alone.graph)
+        return _to_qdq(alone, list(alone.graph.node), keys, {name: ranges[name] for name in own})
+
+    if reached:
+        replace_inner_layers(model, reached, quantize_layer)
+        prune_all(model.graph)
+    outer = {name for node in model.graph.node for name in (*node.input, *node.output)} & ranges.keys()
+    return _to_qdq(model, nodes, keys, {name: ranges[name] for name in outer}) if nodes else model
+
+
+def _to_qdq(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, ranges: Ranges) -> ModelProto:
     # A tensor that was always zero gets an arbitrary range, which would not clamp as its activation does.
     nodes = [it for it in nodes if it.op_type not in ACTIVATIONS or any(ranges.get(it.output[0], ()))]
     _infer_types(model)

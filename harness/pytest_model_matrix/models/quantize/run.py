@@ -59,6 +59,7 @@ def quantized_model(
 
 def quantize(derivation: Derivation, scratch: Path) -> ModelProto:
     # A model that is in the cache needs none of these, nor the onnxruntime that they import.
+    from pytest_model_matrix.models.quantize.bodies import isolate_inner_layers
     from pytest_model_matrix.models.quantize.calibration import calibrate
     from pytest_model_matrix.models.quantize.float_model import (
         FloatModel,
@@ -75,6 +76,8 @@ def quantize(derivation: Derivation, scratch: Path) -> ModelProto:
     op_types = allowed_op_types(source.proto.graph, derivation)
     source = prepare(source, derivation, scratch)
     model = source.proto
+    if keys.method == "static":
+        isolate_inner_layers(model.graph)
     nodes = choose_nodes(model.graph, op_types, derivation)
     if not nodes:
         raise _nothing_quantized(model, derivation)
@@ -99,5 +102,8 @@ def _nothing_quantized(model: ModelProto, derivation: Derivation) -> Failure:
     limits = [key for key in ("ops_to_quantize", "nodes_to_skip") if getattr(keys, key)]
     within = f", within {' and '.join(limits)}" if limits else ""
     if keys.method == "static" and any(any(subgraphs(node)) for node in model.graph.node):
-        within += "; only 'dynamic' and 'weights' reach into an If, a Loop or a Scan"
+        within += (
+            "; it leaves in float a Scan, and a branch that no calibration sample takes, "
+            "which 'method: dynamic' does not"
+        )
     return Failure(f"the method {keys.method!r} found no node of {derivation.model_name} to quantize{within}")

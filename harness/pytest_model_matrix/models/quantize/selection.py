@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pytest_model_matrix.errors import Failure, suggest
 from pytest_model_matrix.models.proto import GraphProto, NodeProto, TensorProto, all_nodes
 from pytest_model_matrix.models.quantize import Derivation
+from pytest_model_matrix.models.quantize.bodies import inner_layers
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
 from pytest_model_matrix.models.restriction import select_op_types
 
@@ -58,8 +59,9 @@ def allowed_op_types(graph: GraphProto, derivation: Derivation) -> frozenset[str
 
 def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Derivation) -> list[NodeProto]:
     keys = derivation.keys
-    # Calibration cannot see the tensors inside an If or a Loop.
-    nodes = graph.node if keys.method == "static" else all_nodes(graph)
+    nodes = list(all_nodes(graph))
+    if keys.method == "static":
+        nodes = [*graph.node, *(node for node, _, _ in inner_layers(graph))]
     names = {node.name for node in all_nodes(graph)}
     skipped = {name for pattern in keys.nodes_to_skip for name in _matching(pattern, names)}
     chosen = [node for node in nodes if node.op_type in op_types and node.name not in skipped]
