@@ -77,7 +77,7 @@ def test_failures_come_first_and_the_charts_are_to_scale(show):
 
     expect(page.locator("h1")).to_have_text("Failed 1 failed, 1 blocked, 2 passed")
     expect(page.locator("section").first.locator(".name")).to_have_text(["lossy", "waiting"])
-    expect(names(page, "changes")).to_have_text(["lossy", "waiting", "gone", "lossy", "plain"])
+    expect(names(page, "changes")).to_have_text(["lossy", "waiting", "gone", "plain"])
     zero, earlier, limit, loss = (
         centre(page, f"#comparisons .chart .bad .{mark}") for mark in ("zero", "earlier", "limit", "loss")
     )
@@ -134,4 +134,7 @@ def test_users_text_stays_text(show):
 
 
 def test_a_run_with_nothing_but_a_problem_is_red(show):
-    expect(show(Report(tests=[], problems=["a gap"])).locator("h1")).to_have_text("Failed no tests")
+    page = show(Report(tests=[result("a")], problems=["a gap"]))
+
+    expect(page.locator("h1")).to_have_text("Failed 1 passed; 1 problem with the run")
+    expect(page.locator("header .problem")).to_have_text("a gap")

@@ -105,7 +105,7 @@ def changes_since(report: Report, baseline: Report) -> list[Change]:
 
 def _moves(before: Result, now: Result) -> Iterator[Move]:
     if before.outcome is not now.outcome:
-        yield Move(_outcome_trend(before.outcome, now.outcome), f"{before.outcome} → {now.outcome}")
+        yield Move(outcome_trend(before.outcome, now.outcome), f"{before.outcome} → {now.outcome}")
     present = readings(now)
     for key, old in readings(before).items():
         if (new := present.get(key)) is not None:
@@ -115,7 +115,7 @@ def _moves(before: Result, now: Result) -> Iterator[Move]:
             yield Move(Trend.UNMEASURED, f"{old.gauge.title} {old.gauge.shown(old.value)} → none")
 
 
-def _outcome_trend(before: Outcome, now: Outcome) -> Trend:
+def outcome_trend(before: Outcome, now: Outcome) -> Trend:
     if now is Outcome.SKIPPED:
         return Trend.STOPPED
     if now.is_red and not before.is_red:
@@ -123,10 +123,13 @@ def _outcome_trend(before: Outcome, now: Outcome) -> Trend:
     return Trend.FIXED if now.succeeded and before.is_red else Trend.OTHER
 
 
+def trend_counts(changes: Sequence[Change]) -> Counter[Trend]:
+    return Counter(change.trend for change in changes)
+
+
 def overview(changes: Sequence[Change], baseline: Report) -> str:
     """Such as "since the baseline of 2027-01-02 03:00 UTC: 4 worse, 1 faster"."""
-    counts = Counter(change.trend for change in changes)
-    tally = ", ".join(f"{count:,} {trend}" for trend, count in counts.items())
+    tally = ", ".join(f"{count:,} {trend}" for trend, count in trend_counts(changes).items())
     return (
         f"since the baseline{f' of {when}' if (when := identity(baseline)) else ''}: {tally or 'no change'}"
     )

@@ -16,7 +16,7 @@ from pytest_model_matrix.tasks import DEFAULT_TASK
 # A timing counts as changed when it differs by both, since less is noise on a CI machine.
 TIME_FACTOR = 2.0
 TIME_SECONDS = 1.0
-_DECLARATIONS = ("subject", "definitions", "gates")
+DECLARATIONS = ("subject", "definitions", "gates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ def _layout(declarations: bytes, *references: str) -> _Layout:
 
 
 def _declarations(metrics: Mapping[str, Any]) -> bytes:
-    return msgspec.json.encode({name: metrics[name] for name in _DECLARATIONS if name in metrics})
+    return msgspec.json.encode({name: metrics[name] for name in DECLARATIONS if name in metrics})
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from pytest_model_matrix.errors import HarnessError
+from pytest_model_matrix.report.provenance import started_at
 from pytest_model_matrix.results import REPORT_VERSION, Report
 from pytest_model_matrix.store.files import replace_contents
 
@@ -117,6 +118,29 @@ def read_json(path: Path) -> Report:
             return report
     # The slower way takes other encodings too, and says where a mistake is.
     return _as_report(_parse(content, path), path)
+
+
+class _Start(msgspec.Struct):
+    started: float
+
+
+class _Dated(msgspec.Struct):
+    """Reading only this much of a report is several times quicker."""
+
+    provenance: _Start
+
+
+def oldest_first(paths: Iterable[Path]) -> list[Path]:
+    """Each file once. A report that holds no time stays behind the one that was named before it."""
+    times: dict[Path, float] = {}
+    started = -math.inf
+    for path in {path.resolve(): path for path in paths}.values():
+        try:
+            started = msgspec.json.decode(_read(path), type=_Dated).provenance.started
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            started = started_at(read_json(path)) or started
+        times[path] = started
+    return sorted(times, key=times.__getitem__)
 
 
 def read_durations(path: Path) -> dict[str, float]:
