@@ -116,7 +116,7 @@ models:
     quantize: {model: ner, method: dynamic, per_channel: true}
   detr: $detr_export/model.onnx
   detr_int8:
-    quantize: {model: detr, method: dynamic, per_channel: true, ops_to_quantize: [MatMul]}
+    quantize: {model: detr, method: weights, weight_type: int8, ops_to_quantize: [MatMul]}
 
 templates:
   published: {labels: [nightly], timeout: 20m}

@@ -95,6 +95,13 @@ def test_a_gate_that_needs_labels_is_an_error_without_them(bench):
     assert "the gate on rmse cannot apply" in bench.error(**keys, gates=gates | {"rmse": {"max": 1}})
 
 
+def test_labels_that_no_gate_needs_may_be_anything(bench):
+    keys = regression(bench, [1, 2, 3, 4], [1, 2, 3, 4], [0.5, np.nan, 1, 2])
+    assert "the label of sample 1 is nan" in bench.error(**keys)
+    judged = bench.compare(**keys, gates={"max_error": {"max": 0.1}})
+    assert (judged.failure, judged.metrics["int8"]["rmse"]) == (None, None)
+
+
 def test_labels_of_another_sort_are_set_aside_but_a_damaged_one_is_not(bench):
     def labelled(labels):
         return keys | {

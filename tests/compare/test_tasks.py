@@ -227,7 +227,10 @@ def run(module_project, folder):
         "gates": {"kl": {"max": 0.05}, "agreement": {"min": "90%"}},
         **CASES["language_model"],
     }
-    tests["wrong_task"] = tests["regression"] | {"task": "segmentation", "xfail": "no excuse for a mistake"}
+    tests["wrong_task"] = tests["classification"] | {
+        "task": "language_model",
+        "xfail": "no excuse for a mistake",
+    }
     tests["own_typo"] = tests["own"] | {"gates": {"mis": {"max": 1}}}
     matrix = json.loads(json.dumps({"models": derived, "tests": tests}))  # so that YAML needs no aliases
     write(folder / "matrix.yaml", yaml.safe_dump(matrix))
@@ -306,7 +309,7 @@ def test_map_is_that_of_pycocotools_on_the_same_detections(run, folder, layout):
 
 def test_a_mistake_is_an_error_that_names_its_place(run):
     assert run.outcomes["wrong_task"] == run.outcomes["own_typo"] == "error"
-    assert "has shape [1] for sample 0, but segmentation needs" in run.tests["wrong_task"]["reason"]
+    assert "has shape [7] for sample 0, but a language model" in run.tests["wrong_task"]["reason"]
     assert "no metric 'mis' (did you mean 'miss'?)" in run.tests["own_typo"]["reason"]
 
 

@@ -105,6 +105,23 @@ class Task:
         """Check the first `count` labels, and settle what is measured. Gives remarks for the report."""
         return ()
 
+    @property
+    def gates_only_pairs(self) -> bool:
+        """Whether the test spells out gates, and none of them needs a label."""
+        return bool(self.gated) and all(it.of_pair for it in self.metrics if it.name in self.gated)
+
+    def check_labels(self, check: Callable[[], object], excused: type[SetupError] = SetupError) -> list[str]:
+        """For `prepare`. Where no gate needs them, labels that the task cannot use are set aside."""
+        try:
+            if self.is_scored:
+                check()
+        except excused as error:
+            if not self.gates_only_pairs:
+                raise
+            self.is_scored = False
+            return [f"the labels are set aside, so there is no {self.metrics[0]}: {error}"]
+        return []
+
     def settled(self) -> object:
         """What `prepare` chose that changes the records, for the cache's key."""
         return None

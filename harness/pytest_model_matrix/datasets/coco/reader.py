@@ -66,6 +66,7 @@ class CocoSamples(Samples):
                     f"{keys.labels}: the picture with id {annotation.image_id} holds "
                     + (fault or f"the category {annotation.category_id}, which is not among 'categories'")
                 )
+            # A file cut down to some pictures often keeps the annotations of the rest.
             objects.get(annotation.image_id, []).append(annotation)
         labels = [objects[picture.id] for picture in contents.images] if contents.annotations else None
         super().__init__(keys.path, len(contents.images), labels)

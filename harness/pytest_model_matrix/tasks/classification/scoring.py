@@ -39,17 +39,12 @@ class ClassificationTask(Task):
         return list(names[:1]) if self.is_scored or len(names) == 1 else []
 
     def prepare(self, count: int, first_block: Callable[[], Block]) -> Iterator[str]:
-        only_likeness = self.gated and all(it.of_pair for it in self.metrics if it.name in self.gated)
-        if self.is_scored and only_likeness:
-            if "cosine" in self.gated and squeezed(first_block().output).ndim > 2:
-                self.is_scored = False
-                yield "the output holds no class scores, so min_cosine takes the place of the accuracy gates"
-            else:
-                try:
-                    self.samples.labels  # noqa: B018
-                except OtherLabels as error:
-                    self.is_scored = False
-                    yield f"the labels are set aside, so there is no accuracy: {error}"
+        by_cosine = self.is_scored and self.gates_only_pairs and "cosine" in self.gated
+        if by_cosine and squeezed(first_block().output).ndim > 2:
+            self.is_scored = False
+            yield "the output holds no class scores, so min_cosine takes the place of the accuracy gates"
+        # The default gates hang on these labels, so a few damaged ones must not switch them off.
+        yield from self.check_labels(lambda: self.samples.labels, excused=OtherLabels)
         if self.is_scored and self.samples.labels is not None:
             self._labels = self.samples.labels[:count]
             self._highest_label = int(self._labels.max())

@@ -41,9 +41,11 @@ class DetectionTask(AgreeingTask):
         return _DETR_OUTPUTS if set(_DETR_OUTPUTS) <= set(names) else super().choose_outputs(names)
 
     def prepare(self, count: int, first_block: Callable[[], Block]) -> Iterable[str]:
-        if self.is_scored and not isinstance(self.samples, CocoSamples):
+        return self.check_labels(self._require_boxes)
+
+    def _require_boxes(self) -> None:
+        if not isinstance(self.samples, CocoSamples):
             raise SetupError(f"{self.samples.source}: detection takes its labels from `format: coco`")
-        return ()
 
     def record(self, block: Block) -> Records:
         detections = np.full((len(block.indices), MOST_DETECTIONS, 6), _NO_CATEGORY, np.float32)

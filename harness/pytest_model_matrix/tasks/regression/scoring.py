@@ -17,9 +17,10 @@ class RegressionTask(Task):
         self._labels = np.empty(0)
 
     def prepare(self, count: int, first_block: Callable[[], Block]) -> Iterable[str]:
-        if self.is_scored:
-            self._labels = self.samples.stored_labels.numbers()
-        return ()
+        return self.check_labels(self._read_labels)
+
+    def _read_labels(self) -> None:
+        self._labels = self.samples.stored_labels.numbers()
 
     def record(self, block: Block) -> Records:
         output = squeezed(block.output)

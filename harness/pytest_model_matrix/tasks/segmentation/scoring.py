@@ -1,6 +1,6 @@
 """Scoring the task `segmentation`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ class SegmentationTask(AgreeingTask):
 
     def choose_outputs(self, names: Sequence[str]) -> list[str]:
         return ["out"] if "out" in names else super().choose_outputs(names)  # torchvision's, beside "aux"
+
+    def prepare(self, count: int, first_block: Callable[[], Block]) -> Iterable[str]:
+        return self.check_labels(lambda: self._mask(0))
 
     def record(self, block: Block) -> Records:
         predicted, classes = self._pixel_classes(block)
@@ -46,12 +49,15 @@ class SegmentationTask(AgreeingTask):
             raise self.misfit(block, "one score a pixel needs the task's 'threshold': 0.5, or 0 for logits")
         return (output > self._keys.threshold).astype(np.int64), 2
 
-    def _areas(self, block: Block, row: int, predicted: Array, classes: int) -> Values:
-        index = block.indices[row]
-        stored = np.squeeze(self.samples.stored_labels[index])
+    def _mask(self, index: int) -> Array:
+        stored: Array = np.squeeze(self.samples.stored_labels[index])
         if stored.ndim != 2 or stored.dtype.kind not in "biuf" or (stored != np.rint(stored)).any():
             raise self.bad_label(index, "is not a class number for each pixel")
-        label = stored.astype(np.int64)
+        return stored.astype(np.int64)
+
+    def _areas(self, block: Block, row: int, predicted: Array, classes: int) -> Values:
+        index = block.indices[row]
+        label = self._mask(index)
         factors, spare = np.divmod(label.shape, predicted.shape)
         if spare.any() or factors[0] != factors[1]:
             needed = f"its label is {list(label.shape)}, which is no whole multiple (see the task's 'layout')"

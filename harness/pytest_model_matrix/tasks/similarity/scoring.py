@@ -22,19 +22,19 @@ class SimilarityTask(Task):
         self._labels = np.empty(0)
 
     def views(self, samples: Samples) -> Sequence[Samples]:
-        sides = samples.sides()
-        if len(sides) != 2 and self.is_scored:
-            raise SetupError(f"{samples.source}: similarity needs two texts a sample, as in `text: [a, b]`")
-        return sides
+        return samples.sides()
 
     def choose_outputs(self, names: Sequence[str]) -> list[str]:
         usual = {None: _POOLED + _BY_TOKEN, "none": _POOLED}.get(self._pooling, _BY_TOKEN)
         return [name for name in usual if name in names][:1] or super().choose_outputs(names)
 
     def prepare(self, count: int, first_block: Callable[[], Block]) -> Iterable[str]:
-        if self.is_scored:
-            self._labels = self.samples.stored_labels.numbers()
-        return ()
+        return self.check_labels(self._read_labels)
+
+    def _read_labels(self) -> None:
+        if len(self.samples.sides()) != 2:
+            raise SetupError(f"{self.samples.source}: a score is for two texts, as in `text: [a, b]`")
+        self._labels = self.samples.stored_labels.numbers()
 
     def record(self, block: Block) -> Records:
         if not self.is_scored:

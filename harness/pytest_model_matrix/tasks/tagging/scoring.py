@@ -22,15 +22,17 @@ class TaggingTask(AgreeingTask):
         pass
 
     def prepare(self, count: int, first_block: Callable[[], Block]) -> Iterable[str]:
+        return self.check_labels(self._require_tags)
+
+    def _require_tags(self) -> None:
         names, source = self.samples.class_names, self.samples.source
-        if self.is_scored and not names:
+        if not names:
             raise SetupError(
                 f"{source}: tagging needs the dataset's 'classes': the tags in the model's order"
             )
         for name in names:
             if not _TAG.fullmatch(name):
                 raise SetupError(f"{source}: {name!r} in 'classes' is not a tag such as O, B-PER or I-PER")
-        return ()
 
     def record(self, block: Block) -> Records:
         predicted = list(self.kept(block))
