@@ -109,8 +109,8 @@ def test_an_imported_matrix_follows_its_programs(module_project, build, capsys, 
     assert [name for name, outcome in run.outcomes.items() if outcome == "failed"] == [
         *("Listed.Renamed", "Some/Sizes.Even/13", "a new case")
     ]
-    frozen = module_project.harness("run", "frozen.matrix.yaml", "-R", "Old")
-    assert "ran no case" in frozen.tests["Listed.Old"]["reason"]
+    frozen = module_project.harness("run", "frozen.matrix.yaml", "-R", "Old|old")
+    assert ["ran no case" in it["reason"] for it in frozen.tests.values()] == [True, True]
     assert main(["check", "frozen.matrix.yaml", "--test-dir", "build"]) == 1
     said = capsys.readouterr().out
     assert "Listed.Old: would run, but CTest has no such test" in said

@@ -15,6 +15,9 @@ from pytest_model_matrix.matrix.documents import matrix_in, named_entries, read_
 from pytest_model_matrix.matrix.nodes import Problems
 from pytest_model_matrix.options import FLAGS, flag_for_pytest
 
+# What the option is given or compared with: as its default, in a guard, or in the header of an import.
+_CONFIG_VALUE = re.compile(r"""(?<![\w${])config *(?:[=!]?=|:|(?:not )?in\b) *(\[.*?\]|\{.*?\}|\S+)""")
+
 
 def add_flags(parser: argparse.ArgumentParser, *groups: str, title: str = "") -> Callable[..., object]:
     """Add the options of these groups, and return the way to add more under the same title."""
@@ -141,8 +144,8 @@ def has_option(matrix: Path, name: str) -> bool:
 def _as_spelled(config: str, matrix: Path) -> str:
     """CTest takes it in any letter case, but a guard or a path does not."""
     files = (document.path for document in read_documents(matrix, Problems()).flattened())
-    lines = (line for file in files for line in file.read_text("utf-8", "replace").splitlines())
-    words = [word for line in lines if re.search(r"\bconfig\b", line) for word in re.findall(r"[\w-]+", line)]
+    text = "\n".join(file.read_text("utf-8", "replace") for file in files)
+    words = re.findall(r"[\w-]+", " ".join(_CONFIG_VALUE.findall(text)))
     return config if config in words else next((it for it in words if it.lower() == config.lower()), config)
 
 

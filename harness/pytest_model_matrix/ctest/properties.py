@@ -150,7 +150,7 @@ def _with_resources(settings: TestEntry, test: ListedTest, pools: Pools | None, 
     if pools is None:
         if groups:
             said.append(
-                "RESOURCE_GROUPS has no effect, as in CTest, until --resource-spec-file names the devices"
+                "RESOURCE_GROUPS has no effect, as in CTest, unless this command gets --resource-spec-file"
             )
         return settings
     share = as_resources(groups)

@@ -21,9 +21,12 @@ _ERROR_CODE = re.compile(r"--error-exitcode=(\d+)")
 
 
 def needs_terminal(options: Options) -> bool:
-    program, *flags = options.wrap or [""]
-    is_debugger = _DEBUGGER.fullmatch(os.path.basename(program)) and not any(map(_BATCH.fullmatch, flags))
-    return options.interactive or bool(is_debugger)
+    wrap = options.wrap or []
+    return options.interactive or (_is_debugger(wrap) and not any(map(_BATCH.fullmatch, wrap)))
+
+
+def _is_debugger(wrap: Sequence[str]) -> bool:
+    return bool(wrap and _DEBUGGER.fullmatch(os.path.basename(wrap[0])))
 
 
 def check(options: Options, *, is_worker: bool) -> None:
@@ -34,7 +37,7 @@ def check(options: Options, *, is_worker: bool) -> None:
                 return
         raise HarnessError(
             "a debugger needs a terminal, and cannot run under xdist; in a script, use"
-            " --wrap 'gdb -batch -return-child-result -ex run -ex bt --args'"
+            " --wrap 'gdb -batch -return-child-result -ex run --args'"
         )
 
 
@@ -42,6 +45,10 @@ def wrapper_fault(wrap: Sequence[str], code: int | None) -> Verdict | None:
     """What the wrapper itself found, which neither `pass_regex` nor `will_fail` may excuse."""
     if any(int(found[1]) == code != 0 for found in map(_ERROR_CODE.fullmatch, wrap) if found):
         return Verdict(Outcome.FAILED, f"{os.path.basename(wrap[0])} found errors: exit code {code}")
+    if code == 0 and _is_debugger(wrap) and not any(it.endswith("-return-child-result") for it in wrap):
+        return Verdict(Outcome.SKIPPED, "the debugger does not pass on the exit code, so it was not judged")
+    if wrap and code in (126, 127):
+        return Verdict(Outcome.ERROR, f"{os.path.basename(wrap[0])} could not start it: exit code {code}")
     return None
 
 

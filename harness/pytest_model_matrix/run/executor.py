@@ -178,7 +178,7 @@ class Executor:
         if missing := missing_files(keys):
             return missing, Exit(seconds=0)
         if is_debugged and not is_spared:
-            with self._watch.lending_terminal():
+            with self._watch.lending_terminal(step):
                 return debugging.run_on_terminal(job, lane.stop)
         job.awaits_filters = bool(keys.fail_regex or keys.pass_regex or keys.skip_regex)
         attempt = Attempt(step, job.log, lane.supervisor)

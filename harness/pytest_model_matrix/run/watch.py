@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ class Attempt:
     timed_out: bool = False
     has_ended: bool = False
     shown: int = 0  # bytes of the log
+    searched: int = 0
     turn: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -37,7 +39,7 @@ class Listener:
     wants_output = False
 
     def starting(self, step: Step) -> None:
-        """Only if it wants output."""
+        """Only if it wants output, or the test takes the terminal."""
 
     def printed(self, step: Step, lines: list[bytes]) -> None:
         """Only if it wants output."""
@@ -70,9 +72,9 @@ class Watch:
                 self._pass_on(attempt)
 
     @contextlib.contextmanager
-    def lending_terminal(self) -> Iterator[None]:
+    def lending_terminal(self, step: Step) -> Iterator[None]:
         self.terminal_is_lent = True
-        self.listener.clear()
+        self.listener.starting(step)
         try:
             yield
         finally:
@@ -108,8 +110,9 @@ def _keep_time(attempt: Attempt, now: float) -> None:
     if rule := attempt.timeout_after:
         from pytest_model_matrix.kinds.command.patterns import first_match
 
-        with contextlib.suppress(SetupError):  # the log may not be there yet
-            if first_match(rule.regex, attempt.log, timeout=1):
+        with contextlib.suppress(SetupError, OSError):  # the log may not be there yet
+            searched, attempt.searched = attempt.searched, os.path.getsize(attempt.log)
+            if attempt.searched > searched and first_match(rule.regex, attempt.log, timeout=1):
                 attempt.matched, attempt.timeout, attempt.timeout_after = now, rule.timeout, None
     is_over = attempt.timeout and now > (attempt.matched or attempt.started) + attempt.timeout
     if is_over and not attempt.timed_out:

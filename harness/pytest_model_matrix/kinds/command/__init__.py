@@ -1,7 +1,10 @@
 """`command` and `script`: a program of the user's, judged by its exit code and its output."""
 
+import contextlib
 import os
+import re
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pytest_model_matrix.errors import SetupError
@@ -9,7 +12,8 @@ from pytest_model_matrix.keys import Duration, FilePath, KeyProblem, Keys, Regex
 from pytest_model_matrix.results import Outcome, Verdict
 
 _GTEST_RAN_NOTHING = r"\] (\x1b\[m)?0 tests from 0 test \w+ ran"
-_CATCH2_RAN_NOTHING = r"No test cases matched '"
+_CATCH2_RAN_NOTHING = r"(?s)Filters: .*\nNo test cases matched ('[^\n]*')\s.*No tests ran\s*\Z"
+_SHORT_BYTES = 4096
 
 
 class TimeoutAfter(Keys, frozen=True, kw_only=True):
@@ -93,12 +97,22 @@ def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) 
 
 def _ran_no_case(keys: CommandKeys, log: str, timeout: float) -> Verdict | None:
     """Both frameworks exit with 0 when a filter matches nothing."""
-    filters = [word for word in (*keys.command, *keys.args) if word.startswith("--gtest_filter=")]
+    words = [*keys.command, *keys.args][1:]
+    filters = [word for word in words if word.startswith("--gtest_filter=")]
     if filters and "GTEST_TOTAL_SHARDS" not in os.environ and _find([_GTEST_RAN_NOTHING], log, timeout):
         return Verdict(Outcome.FAILED, f"{filters[-1]} ran no case; was the case renamed or removed?")
-    if keys.cases == "catch2" and _find([_CATCH2_RAN_NOTHING], log, timeout):
-        return Verdict(Outcome.FAILED, "the program lists this case, but ran nothing when asked for it")
+    # Nothing marks a command as Catch2's, but its whole output is then short.
+    said = _short_output(log) if words and (keys.cases or not (keys.pass_regex or keys.exit_code)) else ""
+    if found := re.search(_CATCH2_RAN_NOTHING, said):
+        return Verdict(Outcome.FAILED, f"{found[1]} ran no case; was the case renamed or removed?")
     return None
+
+
+def _short_output(log: str) -> str:
+    with contextlib.suppress(OSError):
+        if 0 < os.path.getsize(log) < _SHORT_BYTES:
+            return Path(log).read_text("utf-8", "replace")
+    return ""
 
 
 def late_fault(keys: ProcessKeys, log: str) -> Verdict | None:
