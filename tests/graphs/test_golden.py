@@ -38,6 +38,7 @@ CASES = {
         "{rtol: 0.091, atol: 0} or {rtol: 0.001, atol: 0.99}",
     ),
     "suggested_rtol_passes": passes(SIX + ", rtol: 0.091, expect: {y: {values: [2, 4.1, 6, 8, 11, 12]}}"),
+    "percent": passes(SIX + ", rtol: 9.1%, expect: {y: {values: [2, 4.1, 6, 8, 11, 12]}}"),
     "no_default_atol_beside_rtol": fails(
         "graph: $sqrt, inputs: {x: {values: [1e-16, 1]}}, rtol: 1e-3, expect: {y: {values: [2e-8, 1]}}",
         "y[0]",
@@ -84,11 +85,13 @@ CASES = {
     "stride_over_a_file": passes(TWO + ", expect: {sum: {file: two.npz, stride: 2}, gap: {file: gap.pb}}"),
     "file_of_another_type": fails(ONES + ", expect: {y: {file: integers.npy}}", "expected int64"),
     "damaged_file": errs(ONES + ", expect: {y: {file: damaged.npy}}", "damaged.npy is not"),
-    "missing_file": fails(ONES + ", expect: {y: {file: absent.npy}}", "harness run --record"),
+    "damaged_deflate": errs(ONES + ", expect: deflated.npz", "deflated.npz is not"),
+    "lfs_pointer": errs(ONES + ", expect: pointer.npz", "Git LFS pointer"),
+    "missing_file": errs(ONES + ", expect: {y: {file: absent.npy}}", "harness run --record"),
     "data_set": passes("graph: $two, data: sets/test_data_set_0"),
     "every_data_set": fails("graph: $two, data: sets", "test_data_set_1: gap: 1 of 2"),
     "data_set_lacks_an_output": fails("graph: $two, data: short", "2 outputs, but"),
-    "folder_without_data_sets": fails("graph: $two, data: external", "nothing was compared"),
+    "folder_without_data_sets": errs("graph: $two, data: external", "nothing was compared"),
     "impossible_input": errs(
         "graph: $double, inputs: {x: {shape: [99999999999999, 3], fill: 1}}, expect: {y: {fill: 2}}",
         "more than this machine has",
@@ -115,6 +118,10 @@ def results(module_project):
     np.save(root / "row.npy", np.full((1, 3), 2.0))
     np.save(root / "integers.npy", np.full((2, 3), 2))
     (root / "damaged.npy").write_text("not an array")
+    (root / "pointer.npz").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    np.savez_compressed(root / "deflated.npz", y=np.ones((2, 3)))
+    whole = (root / "deflated.npz").read_bytes()
+    (root / "deflated.npz").write_bytes(whole[:55] + b"\xff" * 8 + whole[63:])
     np.savez(root / "two.npz", a=[5.0, 7.0], b=[1, 1], sum=[6.0, 8.0], gap=[4.0, 6.0])
     np.savez(root / "three.npz", sum=[6.0, 8.0], gap=[4.0, 6.0], product=[5.0, 7.0])
     onnx.save_tensor(numpy_helper.from_array(np.float32([4, 6])), root / "gap.pb")

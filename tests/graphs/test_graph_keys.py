@@ -27,6 +27,7 @@ GRAPH = "kind: graph, model: m.onnx"
         (PARITY + ", reference: {provider: CPUExecutionProvider, level: all}", "its own reference"),
         (PARITY + ", iterations: 0", "iterations"),
         (PARITY + ", max_relative_error: 1", "all zeros would pass"),
+        (GRAPH + ", expect: {ops: {Add: 1}, rtol: 1}", "write 1%"),
         (GRAPH + ", expect: {}", "nothing to check"),
         (GRAPH + ", expect: {removed: []}", "checks nothing"),
         (GRAPH + ", expect: {removed: 0}", "without 'passes'"),

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from pytest_model_matrix.keys import FilePath, KeyProblem, Keys, ModelPath, doc
+from pytest_model_matrix.keys import FilePath, KeyProblem, Keys, ModelPath, Share, doc
 
 AxisLength = Annotated[int, doc("The length of one axis.", ge=0)]
 Seed = Annotated[int, doc("A seed.", ge=0, lt=2**32)]
 ErrorLimit = Annotated[float, doc("A tolerance.", ge=0, le=1e300)]
+RelativeLimit = Annotated[Share, doc("A tolerance, as 0.01 or 1%.", ge=0, le=1e300)]
 
 Model = Annotated[ModelPath | None, doc("A name from `models`, an ONNX file or a Paddle model.")]
 GraphText = Annotated[str | None, doc("A graph in ONNX's text syntax, in place of `model`.")]
@@ -53,7 +54,8 @@ class AgreementKeys(Keys, frozen=True, kw_only=True):
     seed: Seed = 0
     iterations: Annotated[int, doc("How many sets of random inputs.", ge=1)] = 3
     max_relative_error: Annotated[
-        ErrorLimit | None, doc("sum|a - ref| / sum|ref| of each output. Default: 1e-4, and integers exact.")
+        RelativeLimit | None,
+        doc("sum|a - ref| / sum|ref| of each output. Default: 1e-4; integers exact."),
     ] = None
     max_absolute_error: Annotated[ErrorLimit | None, doc("A further limit, on the worst element.")] = None
     ignore: Ignore = []

@@ -1,7 +1,9 @@
 """Tensors: their types, their files, their values in a matrix, and how far one is from another."""
 
 import io
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import ROUND_UP, Context
@@ -15,6 +17,7 @@ from onnx import numpy_helper
 
 from pytest_model_matrix.datasets.inputs import Array, Family, family
 from pytest_model_matrix.errors import Failure, SetupError, suggest
+from pytest_model_matrix.store.files import describe_wrong_file
 
 FILE_SUFFIXES = (".npy", ".npz", ".pb")
 
@@ -102,8 +105,19 @@ def read_arrays(file: Path) -> dict[str, Array]:
             return {name: np.asarray(loaded[name]) for name in loaded.files}
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        cause = "it is damaged, in another format, or holds pickled objects"
+    except (
+        ValueError,
+        EOFError,
+        SyntaxError,
+        RuntimeError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
+        cause = (
+            describe_wrong_file(file, archives=False)
+            or "it is damaged, in another format, or holds pickled objects"
+        )
         raise SetupError(f"{file} is not a file of numpy arrays: {cause}") from None
 
 
@@ -121,7 +135,8 @@ def read_proto(file: Path, kind: onnx.TypeProto) -> Any:
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
     except (DecodeError, TypeError, ValueError, KeyError) as error:
-        raise SetupError(f"{file} does not hold an ONNX value of the model's type: {error}") from None
+        cause = describe_wrong_file(file) or error
+        raise SetupError(f"{file} does not hold an ONNX value of the model's type: {cause}") from None
 
 
 def suffix_of(file: Path) -> str:

@@ -2,7 +2,16 @@
 
 from typing import Annotated
 
-from pytest_model_matrix.graphs import ErrorLimit, GraphText, Ignore, Input, Model, Values, require_one_source
+from pytest_model_matrix.graphs import (
+    ErrorLimit,
+    GraphText,
+    Ignore,
+    Input,
+    Model,
+    RelativeLimit,
+    Values,
+    require_one_source,
+)
 from pytest_model_matrix.keys import FilePath, KeyProblem, doc
 from pytest_model_matrix.models.keys import RuntimeKeys
 
@@ -26,7 +35,7 @@ class GoldenKeys(RuntimeKeys, frozen=True, kw_only=True):
     inputs: Annotated[dict[str, Input] | FilePath, doc("Each input by name, or one .npz file.")] = {}
     expect: Annotated[dict[str, Expected] | FilePath, doc("Each output by name, or one .npz file.")] = {}
     data: Annotated[FilePath | None, doc("An ONNX test_data_set_N folder, or the folder above.")] = None
-    rtol: Annotated[ErrorLimit | None, doc("Allowed error, as a fraction of the expected value.")] = None
+    rtol: Annotated[RelativeLimit | None, doc("Allowed error, as a fraction of the expected value.")] = None
     atol: Annotated[ErrorLimit | None, doc("Allowed error, added to that of rtol.")] = None
     equal_nan: Annotated[bool | None, doc("NaN may be expected. By default, only with `data`.")] = None
     allow_empty: Annotated[bool, doc("Pass although the outputs hold no number to compare.")] = False

@@ -58,7 +58,7 @@ def find_data_sets(folder: Path) -> list[Path]:
     if any(folder.glob("output_*.pb")):
         return [folder, *found]
     if not found:
-        raise Failure(f"nothing was compared: {folder} has no output_0.pb and no test_data_set_N folder")
+        raise SetupError(f"nothing was compared: {folder} has no output_0.pb and no test_data_set_N folder")
     return found
 
 

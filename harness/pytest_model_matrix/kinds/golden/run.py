@@ -143,7 +143,7 @@ def _known_from_file(
 
 def _existing(file: Path) -> Path:
     if not file.exists():
-        raise Failure(f"the expected values are missing: {file} does not exist\n\n  {_HOW_TO_RECORD}")
+        raise SetupError(f"the expected values are missing: {file} does not exist\n\n  {_HOW_TO_RECORD}")
     return file
 
 

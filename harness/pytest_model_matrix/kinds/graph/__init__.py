@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, get_args
 
 from pytest_model_matrix.errors import suggest
-from pytest_model_matrix.graphs import AgreementKeys, ErrorLimit
+from pytest_model_matrix.graphs import AgreementKeys, RelativeLimit
 from pytest_model_matrix.keys import FunctionName, KeyProblem, Keys, doc
 from pytest_model_matrix.models.keys import CPU, Level, RuntimeKeys
 
@@ -25,9 +25,11 @@ class ExpectedGraph(Keys, frozen=True, kw_only=True):
     ops: Annotated[dict[str, Count], doc("How many nodes of each op type.")] = {}
     removed: Annotated[int | list[str] | None, doc("How many nodes fewer, or the nodes that go.")] = None
     nodes: Annotated[dict[str, ExpectedNode], doc("By name, by output, or all of an op type.")] = {}
-    rtol: Annotated[ErrorLimit, doc("Allowed relative error of attributes and constants.")] = 1e-6
+    rtol: Annotated[RelativeLimit, doc("Allowed relative error of attributes and constants.")] = 1e-6
 
     def __post_init__(self) -> None:
+        if self.rtol >= 1:
+            raise KeyProblem("rtol", "at 1 or more, 0 would pass for any value; for one percent, write 1%")
         if self.removed == []:
             raise KeyProblem("removed", "an empty list checks nothing: write 0 for no fewer nodes")
         if not self.ops and not self.nodes and self.removed is None:
