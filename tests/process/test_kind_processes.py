@@ -116,7 +116,7 @@ def test_a_library_that_starts_a_thread_is_not_forked(native):
 def test_numpy_computes_in_a_fork_of_a_parent_with_a_blas_pool(native):
     ran = native.kind("multiply", "describe", preload=("numpy",), env={"OPENBLAS_NUM_THREADS": "2"})
     assert (ran.verdict.metrics["product"], ran.verdict.metrics["shape"]) == (300, [300, 300])
-    assert "supervisor.warm" in psutil.Process(ran.verdict.metrics["parent"]).cmdline()[-1]
+    assert "supervisor.warm" in " ".join(psutil.Process(ran.verdict.metrics["parent"]).cmdline())
 
 
 @pytest.mark.parametrize(

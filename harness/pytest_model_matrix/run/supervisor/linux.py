@@ -4,6 +4,7 @@ import ctypes
 import os
 import select
 import signal
+import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,8 +26,6 @@ PR_SET_CHILD_SUBREAPER = 36
 KIB = 1024  # the unit of ru_maxrss
 CHUNKS_IN_A_PIPE = 17  # more than the largest pipe holds
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-# An ignored signal stays ignored across exec, and Python or a shell may have ignored these.
-RESET_SIGNALS = (*STOP_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Process(NamedTuple):
@@ -39,8 +38,6 @@ class Process(NamedTuple):
 
 def adopt_orphans() -> bool:
     """Become the parent of every descendant that loses its own. Return whether the system allows it."""
-    if not os.path.exists("/proc/self/stat"):
-        return False
     arguments = map(ctypes.c_ulong, (1, 0, 0, 0))
     return bool(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *arguments) == 0)
 
@@ -88,6 +85,8 @@ def guarded_host(mark: str) -> "LinuxHost":
     if supervisor == 0:
         os.setsid()
         adopt_orphans()
+        for number in STOP_SIGNALS:  # a shell may have ignored these, and tests would inherit that
+            signal.signal(number, signal.SIG_DFL)
         host = LinuxHost(mark)
         host.listen()
         return host
@@ -99,13 +98,20 @@ def guarded_host(mark: str) -> "LinuxHost":
     os._exit(0)
 
 
-def spawn(argv: list[str], env: dict[str, str], cwd: str, descriptors: list[int]) -> int:
-    """Start a process in a session of its own, with `descriptors` as its 0, 1, 2 and so on."""
-    # posix_spawn takes both of these from the caller.
-    os.chdir(cwd)
-    os.putenv("PATH", env.get("PATH", os.defpath))
-    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors)]
-    return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=RESET_SIGNALS)
+def spawn(argv: list[str], env: dict[str, str] | None, cwd: str, null: int, output: int, *passed: int) -> int:
+    """Start a process in a session of its own. Not every build of Python can ask posix_spawn for one."""
+    process = subprocess.Popen(
+        argv,
+        env=env,
+        cwd=cwd,
+        stdin=null,
+        stdout=output,
+        stderr=output,
+        pass_fds=passed,
+        start_new_session=True,
+    )
+    process.returncode = 0  # the host reaps every child, and Popen must not get there first
+    return process.pid
 
 
 class WarmParent:
@@ -118,7 +124,8 @@ class WarmParent:
         self.replies, its_output = os.pipe()
         try:
             argv = python_command("pytest_model_matrix.run.supervisor.warm", "-u")
-            self.pid = spawn(argv, env, cwd, [null, null, null, its_input, its_output])
+            pipes = its_input, its_output
+            self.pid = spawn([*argv, *map(str, pipes)], env, cwd, null, null, *pipes)
         except (OSError, ValueError):
             self._hang_up()
             raise
@@ -144,6 +151,7 @@ class WarmParent:
 class LinuxHost(Host):
     def __init__(self, mark: str) -> None:
         super().__init__(mark)
+        os.environ.update(self._environment)  # most tests then inherit it, which spares encoding it for each
         self._home = os.path.realpath("/proc/self/cwd")
         self._null = os.open(os.devnull, os.O_RDWR)
         self._child: Child | None = None
@@ -235,9 +243,12 @@ class LinuxHost(Host):
             os.set_blocking(output.reader, False)
             self._readers[output.reader] = lambda: self._copy(output)
             child.restart_clock()
-            descriptors = [self._null, output.writer, output.writer]
+            own = None if env == self._environment else env
             child.pid = launch(
-                lambda argv: spawn(argv, env, order.cwd, descriptors), order.argv, env, order.cwd
+                lambda argv: spawn(argv, own, order.cwd, self._null, output.writer),
+                order.argv,
+                env,
+                order.cwd,
             )
         except (OSError, ValueError) as error:
             child.refuse(error)

@@ -16,18 +16,17 @@ from pytest_model_matrix.run.supervisor.messages import Order, receive, send
 from pytest_model_matrix.run.supervisor.startup.sitecustomize import report_stacks_to
 from pytest_model_matrix.store import cache
 
-# Not stdin and stdout, where a library's banner would pass for a message.
-REQUESTS, REPLIES = 3, 4
-
 
 def main() -> None:
-    os.set_inheritable(REQUESTS, False)
-    os.set_inheritable(REPLIES, False)
+    # Not stdin and stdout, where a library's banner would pass for a message.
+    replies, requests = int(sys.argv.pop()), int(sys.argv.pop())
+    os.set_inheritable(requests, False)
+    os.set_inheritable(replies, False)
     # Each remembers its answer, which the children then inherit.
     cache.warm_up()
     machine.usable_cores()
     machine.runtime_binaries()
-    while message := receive(REQUESTS):
+    while message := receive(requests):
         verb, *arguments = message
         if verb == "import":
             _preload(arguments[0], ())
@@ -35,13 +34,13 @@ def main() -> None:
         order = Order(*arguments)
         _preload(order.preload, order.import_paths)
         if not _can_fork():
-            send(REPLIES, "unforkable")
+            send(replies, "unforkable")
             return
         pid = os.fork()
         if pid == 0:
-            _become_test(order)
+            _become_test(order, requests, replies)
         _, status, usage = os.wait4(pid, 0)
-        send(REPLIES, "ended", os.waitstatus_to_exitcode(status), usage.ru_maxrss)
+        send(replies, "ended", os.waitstatus_to_exitcode(status), usage.ru_maxrss)
 
 
 def _preload(modules: tuple[str, ...], import_paths: tuple[str, ...]) -> None:
@@ -74,13 +73,13 @@ def _has_threads() -> bool:
     return len(os.listdir("/proc/self/task")) > 1
 
 
-def _become_test(order: Order) -> NoReturn:
+def _become_test(order: Order, requests: int, replies: int) -> NoReturn:
     try:
         os.setsid()
         # Said from here, so that the supervisor cannot miss a test whose parent is killed as it forks.
-        send(REPLIES, "started", os.getpid())
-        os.close(REQUESTS)
-        os.close(REPLIES)
+        send(replies, "started", os.getpid())
+        os.close(requests)
+        os.close(replies)
         log = open_log(order.log)
         os.dup2(log, 1)
         os.dup2(log, 2)
