@@ -10,9 +10,12 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_model_matrix.errors import HarnessError
+
+if TYPE_CHECKING:
+    from pytest_model_matrix.results import Result
 
 DEFAULT_TIMEOUT = 1500.0
 
@@ -154,7 +157,8 @@ class Options:
     json: Path | None = _flag("output", "write a JSON report", "FILE", "--json", Path, whole_run=True)
     html: Path | None = _flag("output", "write an HTML page", "FILE", "--html", Path, whole_run=True)
     baseline: Path | None = _flag(
-        "output", "an earlier JSON report for the HTML one to compare with", "FILE", "--baseline", Path)
+        "output", "an earlier JSON report: show what changed, and check max_drift", "FILE",
+        "--baseline", Path, whole_run=True)
     # fmt: on
 
     # Values that cannot be used. They end the run only once it can leave a red report behind.
@@ -193,5 +197,6 @@ class RunSettings:
     run_name: str
     jobs: int
     timeout: float | None = None  # for tests that give none
+    review: "Callable[[Result], None] | None" = None  # may fail a test that has just passed
     worker: str | None = None  # under xdist
     shared_locks: Path | None = None  # under xdist: the folder of this machine's locks

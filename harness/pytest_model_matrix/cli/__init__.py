@@ -21,6 +21,7 @@ COMMANDS = {
     "cache": ("cache", "list, verify or prune the cache"),
     "import": ("drafts", "write a matrix from CMake build folders"),
     "merge": ("merge", "join the reports of shards into one"),
+    "history": ("history", "show what moved over the nights, from their JSON reports"),
     "init": ("drafts", "write a starter matrix for the models found here"),
     "schema": ("describe", "print the JSON Schema of a matrix, for editors"),
 }

@@ -27,12 +27,12 @@ def shard_inputs(matrices: Collection[Matrix], defines: Mapping[str, str], root:
         if "key" not in name.lower():
             values = [redact(value) for value in values]
         inputs[f"the option {name!r}"] = digest(values)
-    if commit := _commit(root):
+    if commit := git_commit(root):
         inputs["the commit"] = commit
     return inputs
 
 
-def _commit(folder: Path) -> str:
+def git_commit(folder: Path) -> str:
     try:
         command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
         return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False).stdout.strip()

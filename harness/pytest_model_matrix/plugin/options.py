@@ -12,11 +12,14 @@ from pytest_model_matrix import machine
 from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.options import RunSettings
 from pytest_model_matrix.plugin.discovery import named_path, options_of
-from pytest_model_matrix.report.storage import read_durations
+from pytest_model_matrix.report.drift import DriftJudge
+from pytest_model_matrix.report.storage import read_durations, read_json
+from pytest_model_matrix.results import Report
 from pytest_model_matrix.run import debugging
 from pytest_model_matrix.run.folder import new_run_name, read_history
 
 _SHARED = pytest.StashKey[dict[str, Any]]()
+_BASELINE = pytest.StashKey[Report | None]()
 
 
 def shared(config: pytest.Config) -> dict[str, Any]:
@@ -29,6 +32,13 @@ def shared(config: pytest.Config) -> dict[str, Any]:
             "durations": read_durations(durations) if durations else {},
         }
     return config.stash[_SHARED]
+
+
+def baseline_of(config: pytest.Config) -> Report | None:
+    if _BASELINE not in config.stash:
+        path = options_of(config).baseline
+        config.stash[_BASELINE] = read_json(path) if path else None
+    return config.stash[_BASELINE]
 
 
 def project_folder(config: pytest.Config) -> Path:
@@ -71,6 +81,7 @@ def run_settings(config: pytest.Config, matrices: Iterable[Matrix]) -> RunSettin
         options=options_of(config),
         jobs=jobs(config, matrices),
         timeout=default_timeout(config),
+        review=DriftJudge(baseline_of(config), options_of(config).baseline),
         worker=worker,
         shared_locks=locks_folder(config) if worker else None,
     )

@@ -15,6 +15,7 @@ from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.options import flag_for_pytest, parse_defines
 from pytest_model_matrix.plugin.collect import MatrixItem
 from pytest_model_matrix.plugin.discovery import has_matrix_name, options_of
+from pytest_model_matrix.report.drift import drift_limits
 from pytest_model_matrix.report.junit import properties
 from pytest_model_matrix.report.phrases import rerun_command
 from pytest_model_matrix.results import Outcome, Result
@@ -128,8 +129,8 @@ def _fields(item: MatrixItem, when: Phase, result: Result | None) -> dict[str, A
     """Empty for a phase that simply passes."""
     if result is None or when != ("call" if result.was_called else "setup"):
         return {}
-    if result.outcome.is_red:
-        result.rerun_flags = _rerun_flags(item)
+    if result.outcome.is_red or drift_limits(result):  # a merge may yet fail it
+        result.rerun_flags = [*dict.fromkeys([*_rerun_flags(item), *result.rerun_flags])]
         result.mask_secrets()
     start = result.started or 0
     fields: dict[str, Any] = {

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,15 +16,17 @@ from pytest_model_matrix import machine
 from pytest_model_matrix.display import counted, some_of
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_pytest, of_xdist
+from pytest_model_matrix.plan.inputs import git_commit
 from pytest_model_matrix.plugin.discovery import is_matrix_file, options_of, retire_reports, runs_tests
-from pytest_model_matrix.plugin.options import project_folder
+from pytest_model_matrix.plugin.options import baseline_of, project_folder
 from pytest_model_matrix.plugin.select import UNFINISHED_KEY, Summary
+from pytest_model_matrix.report.baseline import CHANGES_SHOWN, baseline_lines
 from pytest_model_matrix.report.comparisons import comparison_table
 from pytest_model_matrix.report.junit import problems_as_results, properties
 from pytest_model_matrix.report.merge import is_red
 from pytest_model_matrix.report.phrases import headline
-from pytest_model_matrix.report.storage import read_json, write_json
-from pytest_model_matrix.results import ORDINARY, Outcome, Report, Result
+from pytest_model_matrix.report.storage import write_json
+from pytest_model_matrix.results import ORDINARY, Outcome, Provenance, Report, Result
 from pytest_model_matrix.run.folder import add_to_history
 
 _STATUS = {
@@ -49,6 +52,7 @@ class Reporter:
         self._report: Report | None = None
         self._baseline: Report | None = None
         self._refusal = ""
+        self._started = time.time()
         if runs_tests(config.option):
             try:  # where pytest came upon the matrix by itself, nothing has looked at the JUnit file yet
                 retire_reports(self._options, config.getoption("xmlpath", None))
@@ -66,13 +70,10 @@ class Reporter:
         """A file that cannot be used is refused before the tests run, not after."""
         if self._refusal:
             raise pytest.UsageError(self._refusal)
-        if path := self._options.baseline:
-            if not self._options.html:
-                raise pytest.UsageError("a baseline is shown in the HTML report, so ask for that too")
-            try:
-                self._baseline = read_json(path)
-            except HarnessError as error:
-                raise pytest.UsageError(str(error)) from None
+        try:
+            self._baseline = baseline_of(self._config)
+        except HarnessError as error:
+            raise pytest.UsageError(str(error)) from None
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, object] | None:
         result = getattr(report, "matrix_result", None)
@@ -114,7 +115,7 @@ class Reporter:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         report = self._report or Report(tests=[])
-        write_summary(terminalreporter, report, self.summary, self._late)
+        write_summary(terminalreporter, report, self.summary, self._late, self._baseline)
 
     def _add(self, result: Result) -> None:
         """A test may report again, from its teardown or from a new worker. Red stays red."""
@@ -146,6 +147,8 @@ class Reporter:
                 result.kind, result.labels = known[0], list(known[1])
         withheld = [name for names in self.summary.withheld.values() for name in names]
         report = Report(machine=machine.describe(), tests=tests, shard=self.summary.shard, withheld=withheld)
+        if self._options.json or self._options.html or self._baseline:
+            report.provenance = self._provenance()
         report.problems += self.summary.problems
         if any(result.outcome.is_red for result in tests):
             return report
@@ -160,6 +163,15 @@ class Reporter:
         elif self.summary.kinds_and_labels and not may_be_idle and not executed:
             report.problems.append("no test executed, clean-ups aside, so nothing was checked")
         return report
+
+    def _provenance(self) -> Provenance:
+        return Provenance(
+            started=self._started,
+            commit=git_commit(project_folder(self._config)),
+            options=self.summary.options,
+            onnxruntime=machine.runtime_version(),
+            int8_features=machine.int8_features(),
+        )
 
     def _write_files(self, report: Report) -> None:
         try:
@@ -202,11 +214,19 @@ class Reporter:
 
 
 def write_summary(
-    terminal: pytest.TerminalReporter, report: Report, summary: Summary, late: list[Result]
+    terminal: pytest.TerminalReporter,
+    report: Report,
+    summary: Summary,
+    late: list[Result],
+    baseline: Report | None,
 ) -> None:
     if table := comparison_table(report.tests):
         terminal.section("comparisons")
         for line in table:
+            terminal.line(line)
+    if baseline and report.tests:
+        terminal.section("changes")
+        for line in baseline_lines(report, baseline, None if terminal.verbosity > 0 else CHANGES_SHOWN):
             terminal.line(line)
     remarks = list(_grouped(_remarks(report, with_skips=not terminal.hasopt("s"))))
     if len(remarks) > REMARKS_SHOWN and terminal.verbosity < 1:

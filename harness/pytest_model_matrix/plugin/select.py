@@ -30,6 +30,7 @@ from pytest_model_matrix.plan.steps import (
 from pytest_model_matrix.plugin.collect import Matrices, MatrixItem
 from pytest_model_matrix.plugin.discovery import named_path, options_of
 from pytest_model_matrix.plugin.options import jobs, project_folder, shared
+from pytest_model_matrix.report.provenance import shareable
 from pytest_model_matrix.results import Shard
 from pytest_model_matrix.run import debugging
 
@@ -43,6 +44,7 @@ class Summary(Struct):
     kinds_and_labels: dict[str, tuple[str, tuple[str, ...]]] = {}  # of the matrix tests among them
     clean_ups: list[str] = []  # those that only follow other tests, and so check nothing themselves
     withheld: dict[str, list[str]] = {}  # names, by the label that would bring them in
+    options: dict[str, str] = {}  # of the matrices, and the facts set by -D; without secrets
     shard: Shard | None = None
     shard_is_idle: bool = False  # it has nothing to run, but other shards do
     problems: list[str] = []  # found by the process that ran the tests
@@ -84,6 +86,8 @@ class Selection:
         self.summary.selected = [item.nodeid for item in session.items]
         self.summary.kinds_and_labels = {it.id: (it.test.kind.name, it.test.labels) for it in self.steps}
         self.summary.clean_ups = [step.id for step in self.steps if step.setups]
+        options = (option for matrix in self._matrices.items for option in matrix.options.items())
+        self.summary.options = shareable([*options, *self._matrices.defines.items()])
         self._announce(before, set(chosen))
 
     def pytest_report_collectionfinish(self) -> list[str]:

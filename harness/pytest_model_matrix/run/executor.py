@@ -55,6 +55,7 @@ def result_of(step: Step, verdict: Verdict) -> Result:
         reason=verdict.reason,
         metrics=verdict.metrics,
         notes=verdict.notes,
+        inputs=verdict.inputs,
     )
 
 
@@ -109,6 +110,8 @@ class Executor:
             verdict = earlier[-1]  # a skip does not take a failure back
         result = result_of(step, verdict)
         result.notes += dict.fromkeys(note for it in ready.values() for note in it.notes)
+        if self._settings.review:
+            self._settings.review(result)
         result.attempts = len(earlier) + 1
         result.started = started
         result.seconds = time.time() - started if earlier else exit.seconds
