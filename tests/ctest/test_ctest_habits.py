@@ -38,6 +38,7 @@ def test_the_hooks_run_once_around_the_tests_and_can_fail_the_run(project, capsy
         expected = CMake(version).run("ctest", *theirs, cwd=build).returncode != 0, taken(build / "order")
         assert (project.harness("run", *ours, *theirs).code != 0, taken(build / "order")) == expected
         assert expected[0] == (not theirs)
+    assert project.harness("run", "--rerun-failed").outcomes["CTEST_CUSTOM_POST_TEST"] == "failed"
 
 
 def test_resource_groups_get_what_ctest_gives_them(project, capsys):

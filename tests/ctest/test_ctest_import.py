@@ -335,3 +335,17 @@ def test_pairs_fold_although_the_first_of_each_has_its_own_flags(tmp_path, capsy
 
     assert "[echo, $flags, -outfile, " in text
     assert len({test.family for test in running(tmp_path / "matrix.yaml").values()}) == 1
+
+
+def test_a_loop_is_not_cut_in_the_middle_of_its_body_by_the_test_before_it(tmp_path, capsys):
+    lines = [add_test("stray", "cat", "a", "b")]
+    for codec in ("zstd", "lz4", "gz"):
+        for level in (1, 5, 9):
+            lines += [
+                add_test(f"pack_{codec}_{level}", "sh", "-c", f"{codec} -{level} in > {codec}{level}.z"),
+                add_test(f"check_{codec}_{level}", "true", f"{codec}{level}.z"),
+            ]
+    text, _ = imported(capsys, tmp_path / "matrix.yaml", handwritten(tmp_path / "build", lines))
+
+    assert ": [zstd, lz4, gz]" in text
+    assert len({test.family for test in running(tmp_path / "matrix.yaml").values()}) == 2

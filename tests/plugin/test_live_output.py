@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pytest_model_matrix.run.debugging import wrapper_fault
+
 WAITS = '[sh, -c, "echo step one $$API_TOKEN; until [ -e go ]; do sleep 0.05; done; printf end"]'
 CHATTY = '[sh, -c, "seq 300; echo $$PWD/unit.cc:12: Failure; echo 50% off; seq 300; exit 1"]'
 
@@ -90,3 +92,8 @@ def test_a_terminal_shows_what_runs_and_is_lent_to_a_debugger(project):
 
     tests = json.loads((project.path / "report.json").read_text())["tests"]
     assert [it["outcome"] for it in tests] == ["passed", "skipped"]
+
+
+def test_a_debugger_in_batch_mode_passes_nothing_whose_exit_code_it_hides():
+    assert wrapper_fault(["/bin/gdb", "-batch", "-ex", "run", "--args"], 0).outcome == "skipped"
+    assert wrapper_fault(["/bin/gdb", "-batch", "-return-child-result", "-ex", "run", "--args"], 0) is None

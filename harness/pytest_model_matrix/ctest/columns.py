@@ -1,5 +1,6 @@
 """The axes of a family: what differs between its members' texts, and the loops that would give them."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +13,7 @@ Tokens = tuple[str, ...]
 
 _SAMPLE_ROWS = 8
 _TOKEN = re.compile(r"\$\$|\$\{[^}]*\}|[^\W\d_]+|\d+(?:\.\d+)*|.", re.DOTALL)
+_FINE_TOKEN = re.compile(r"\$\$|\$\{[^}]*\}|[^\W\d_]+|\d+|.", re.DOTALL)
 
 
 def tokens_of(text: str) -> Tokens:
@@ -24,7 +26,7 @@ class Columns:
     def __init__(self, taken: Collection[str], *, by_token: bool) -> None:
         """With `by_token`, a text such as `420_8x8` may give several axes."""
         self._taken = taken
-        self._by_token = by_token
+        self.by_token = by_token
         self._texts: dict[str, list[Tokens]] = {}
         self.values: dict[str, list[Any]] = {}
 
@@ -32,12 +34,14 @@ class Columns:
         """One text that gives each of the column's, with further axes where the known ones will not do."""
         if len(set(column)) == 1:
             return "".join(column[0])
+        if self.by_token:  # 1.5 may be two loops' values
+            column = [tuple(_FINE_TOKEN.findall("".join(text))) for text in column]
         if known := _in_terms_of(self._texts, column):
             return known
         prefix, middles, suffix = trim(column)
-        if self._by_token and len(middles[0]) > 1 and len(set(map(len, middles))) == 1:
-            pieces = ([(token,) for token in piece] for piece in zip(*middles, strict=True))
-            return prefix + "".join(self.template(piece, hint) for piece in pieces) + suffix
+        for parted in (list(map(_words, middles)), [[(it,) for it in text] for text in middles]):
+            if self.by_token and len(parted[0]) > 1 and len(set(map(len, parted))) == 1:
+                return prefix + "".join(self.template(it, hint) for it in zip(*parted, strict=True)) + suffix
         axis = self.add(["".join(tokens) for tokens in middles], hint)
         self._texts[axis] = middles
         return prefix + as_written(axis) + suffix
@@ -60,6 +64,10 @@ class Columns:
                 values = [{key: value for key, value in row if value != {}} for row in rows]
             matrix[axis] = values
         return matrix
+
+
+def _words(text: Tokens) -> list[Tokens]:
+    return [tuple(word) for _, word in itertools.groupby(text, key=lambda token: token[0].isalnum())]
 
 
 def _loops(columns: Mapping[str, list[Any]], count: int) -> list[Mapping[str, list[Any]]]:

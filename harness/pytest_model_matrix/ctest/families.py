@@ -43,14 +43,30 @@ def fold(tests: Mapping[str, TestEntry], taken: Collection[str]) -> dict[str, Te
     flat = [_Named(*test) for test in tests.items()]
     entries: dict[str, TestEntry] = {}
     done = 0
-    for start, run in _loop_bodies(flat):
-        end = start + len(run) * len(run[0])
-        family = _family(run, taken, ()) if start >= done else None
-        if family and _size(dict([family])) < _size(_singly(flat[start:end], taken, {})):
-            _singly(flat[done:start], taken, entries)
-            entries.update([_family(run, taken, entries) or family])
-            done = end
+    for start, run in sorted(_best_loops(flat, taken).items()):
+        _singly(flat[done:start], taken, entries)
+        entries.update(filter(None, [_family(run, taken, entries)]))
+        done = start + len(run) * len(run[0])
     return _singly(flat[done:], taken, entries)
+
+
+def _best_loops(tests: Sequence[_Named], taken: Collection[str]) -> dict[int, list[_Member]]:
+    """By their starts. Where runs overlap, the one that saves most keeps the tests."""
+
+    def saving(run: list[_Member]) -> int:
+        family = _family(run, taken, ())
+        return _size(_singly([*itertools.chain(*run)], taken, {})) - _size(dict([family])) if family else 0
+
+    position = {test.name: index for index, test in enumerate(tests)}
+    free = set(position)
+    chosen = {}
+    for saved, whole in sorted(((saving(run), run) for run in _loop_bodies(tests)), key=lambda it: -it[0]):
+        parts = itertools.groupby(whole, key=lambda member: all(test.name in free for test in member))
+        for run in [list(part) for is_free, part in parts if is_free]:
+            if (saved if len(run) == len(whole) else saving(run)) > 0:
+                chosen[position[run[0][0].name]] = run
+                free -= {test.name for member in run for test in member}
+    return chosen
 
 
 def _size(entries: Mapping[str, TestEntry]) -> int:
@@ -77,8 +93,8 @@ def _singly(
     return entries
 
 
-def _loop_bodies(tests: Sequence[_Named]) -> Iterator[tuple[int, list[_Member]]]:
-    """Runs in which a few different tests come round again and again, each with its start."""
+def _loop_bodies(tests: Sequence[_Named]) -> Iterator[list[_Member]]:
+    """Runs in which a few different tests come round again and again. They may overlap."""
     fixed = [
         (
             {key: value for key, value in settings.items() if key not in (*_TEXTS, *_NAME_LISTS)},
@@ -103,21 +119,16 @@ def _loop_bodies(tests: Sequence[_Named]) -> Iterator[tuple[int, list[_Member]]]
             end += steps
         return end
 
-    searched: dict[tuple[int, int], int] = {}  # how far each kind of run has been followed
+    searched: dict[tuple[int, int, int], int] = {}  # how far each kind of run has been followed
     for start in range(len(tests)):
-        found = []
         for steps, alike_from in [*((steps, 0) for steps in range(2, _MOST_STEPS + 1)), (2, 1)]:
-            body = roles[start : start + steps]
-            if start >= searched.get((steps, alike_from), 0) and body.count(body[0]) < len(body):
-                end = extent(start, steps, alike_from)
-                if end - start >= _SMALLEST_FAMILY * steps:
-                    searched[steps, alike_from] = end - steps + 1
-                    found.append((end, steps, alike_from))
-        for end, steps, alike_from in sorted(found, key=lambda it: -it[0]):
-            at, whole = start, [tests[it : it + steps] for it in range(start, end, steps)]
-            for run in [whole] if alike_from else _split(list(whole)):
-                yield at, list(run)
-                at += len(run) * steps
+            body, kind = roles[start : start + steps], (steps, alike_from, start % steps)
+            if start < searched.get(kind, 0) or any(body[it:] + body[:it] == body for it in range(1, steps)):
+                continue  # such a body is several rounds of a shorter one
+            searched[kind] = end = extent(start, steps, alike_from)
+            whole: list[_Member] = [tests[it : it + steps] for it in range(start, end, steps)]
+            if len(whole) >= _SMALLEST_FAMILY:
+                yield from [whole] if alike_from else _split(whole)
 
 
 def _split(run: list[_Member]) -> Iterator[list[_Member]]:
@@ -191,6 +202,8 @@ def _entry(run: Sequence[_Member], axes: Columns, taken: Collection[str]) -> _Na
         tokens,
         key=lambda at: (sum(map(len, trim(tokens[at])[1])), at.key in _NAME_LISTS, hints[at] in _VAGUE),
     )
+    if axes.by_token:  # a name keeps the loops' values apart, where an argument may join them
+        order.sort(key=lambda at: at.key != "name")
     for at in [*order, *(at for at in varying if at not in tokens)]:
         text = axes.template(tokens[at], hints[at]) if at in tokens else None
         holder: Any = steps[at.step] if at.part is None else steps[at.step][at.key]

@@ -178,10 +178,11 @@ class Matrices:
     def _pass_failures_on(self, file: pytest.File, matrix: Matrix) -> None:
         """A failed test that is gone may live on under any name, so --lf owes every test a run."""
         prefix = f"{file.nodeid}::"
-        names = (
+        failed = [
             id.removeprefix(prefix) for id in of_pytest.last_failed(self._config) if id.startswith(prefix)
-        )
-        if gone := [name for name in names if name not in matrix.tests]:
+        ]
+        gone = [name for name in failed if name not in matrix.tests]
+        if gone or "CTEST_CUSTOM_POST_TEST" in failed:  # that one judges what all the others leave behind
             self.vanished += gone
             usual = (
                 it for it in self.items[matrix].values() if matrix.opt_in.isdisjoint(it.step.test.labels)
