@@ -232,6 +232,7 @@ def run(module_project, folder):
         "xfail": "no excuse for a mistake",
     }
     tests["own_typo"] = tests["own"] | {"gates": {"mis": {"max": 1}}}
+    tests["own_breaks"] = tests["own"] | {"dataset": CASES["regression"]["dataset"], "xfail": "nor for this"}
     matrix = json.loads(json.dumps({"models": derived, "tests": tests}))  # so that YAML needs no aliases
     write(folder / "matrix.yaml", yaml.safe_dump(matrix))
     return module_project.pytest("matrix.yaml", "--matrix-html=page.html")
@@ -308,7 +309,8 @@ def test_map_is_that_of_pycocotools_on_the_same_detections(run, folder, layout):
 
 
 def test_a_mistake_is_an_error_that_names_its_place(run):
-    assert run.outcomes["wrong_task"] == run.outcomes["own_typo"] == "error"
+    assert run.outcomes["wrong_task"] == run.outcomes["own_typo"] == run.outcomes["own_breaks"] == "error"
+    assert "mine.py:Misses: IndexError" in run.tests["own_breaks"]["reason"]
     assert "has shape [7] for sample 0, but a language model" in run.tests["wrong_task"]["reason"]
     assert "no metric 'mis' (did you mean 'miss'?)" in run.tests["own_typo"]["reason"]
 

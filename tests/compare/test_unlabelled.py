@@ -75,7 +75,7 @@ def test_models_that_ignore_their_input_do_not_pass_by_agreeing(bench):
 
 def test_a_single_number_has_no_cosine(bench):
     keys = embedding_keys(bench, then="y = ReduceMean<axes = [1]>(scores)", gives="float[n, 1] y")
-    assert bench.compare(**keys, min_cosine=0.5).headline.startswith("min_cosine cannot apply")
+    assert bench.error(**keys, min_cosine=0.5).startswith("min_cosine cannot apply")
 
 
 def test_of_several_outputs_one_must_be_chosen(bench):

@@ -8,6 +8,7 @@ import site
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,9 +31,19 @@ class UserFormat(DatasetKeys, frozen=True, kw_only=True, tag=USERS_OWN):
     settings: dict[str, Any] = {}
 
 
-def make_instance(source: str, base: type[T], *arguments: Any, **settings: Any) -> T:
-    """An instance of the user's class. If its code breaks here, the test has said nothing of the model."""
+@contextmanager
+def running_users_code(source: str) -> Iterator[None]:
+    """If that code breaks, the test has said nothing about the model."""
     try:
+        yield
+    except HarnessError:
+        raise
+    except Exception as error:
+        raise SetupError(f"{source}: {type(error).__name__}: {error}\n\n{traceback.format_exc()}") from None
+
+
+def make_instance(source: str, base: type[T], /, *arguments: Any, **settings: Any) -> T:
+    with running_users_code(source):
         found = load_object(source)
         if not (isinstance(found, type) and issubclass(found, base)):
             raise SetupError(f"{source} must be a subclass of {_OWN_PACKAGE}.{base.__name__}")
@@ -41,10 +52,6 @@ def make_instance(source: str, base: type[T], *arguments: Any, **settings: Any) 
         except TypeError as error:
             raise SetupError(f"{source} does not take these keys: {error}") from None
         return found(*arguments, **settings)
-    except HarnessError:
-        raise
-    except Exception as error:
-        raise SetupError(f"{source}: {type(error).__name__}: {error}\n\n{traceback.format_exc()}") from None
 
 
 def user_code_digests(source: str, settings: dict[str, Any], cache: "Cache") -> list[object]:

@@ -212,6 +212,8 @@ class Task:
 
 def as_records(each: Iterable[Values]) -> Records:
     rows = list(each)
+    if rows and not isinstance(rows[0], Mapping):
+        raise SetupError(f"a task gives a dict of numbers by name for each sample, not {rows[0]!r}")
     return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
 
 

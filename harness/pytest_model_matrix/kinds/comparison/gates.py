@@ -1,4 +1,4 @@
-"""The gates of a comparison. Each gives its problems, one a line; a gate that cannot apply is one too."""
+"""The gates of a comparison. Each gives its problems, one a line; one that cannot apply is an error."""
 
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
@@ -72,8 +72,9 @@ def _problems(comparison: Comparison, limit: Limit) -> Iterator[str]:
     measured = comparison.likenesses if metric.of_pair else comparison.scores
     for target, values in measured.items():
         if values.get(metric.name) is None:
-            yield f"{_name(limit)} cannot apply: these outputs give no {metric}"
-            return
+            raise SetupError(
+                f"{_name(limit)} cannot apply: the task gives no {metric} for the outputs of {target}"
+            )
         if not is_defined(values[metric.name]):
             pair = f"{comparison.subject} and " if metric.of_pair else ""
             yield f"the {metric} of {pair}{target} is {values[metric.name]}, which meets no gate"

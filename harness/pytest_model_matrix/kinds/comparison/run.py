@@ -2,6 +2,7 @@
 
 import functools
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import msgspec
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.samples import Samples
+from pytest_model_matrix.datasets.users import UserFormat, running_users_code
 from pytest_model_matrix.display import message
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison import CompareKeys, ComparisonKeys, Quant2Keys, QuantKeys
@@ -35,6 +37,7 @@ from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
 from pytest_model_matrix.models.sessions import Session, open_session
+from pytest_model_matrix.tasks.keys import UserTask
 
 _SAMPLES_DIAGNOSED = 8
 _SAMPLES_PROFILED = 16
@@ -55,10 +58,12 @@ class _Subject:
 def run(keys: ComparisonKeys, context: Context) -> None:
     context.stage("opening the dataset")
     samples = open_dataset(keys.dataset)
-    if isinstance(keys, CompareKeys):
-        _compare(keys, samples, context)
-    else:
-        _compare_int8(keys, samples, context)
+    own = [it.source for it in (keys.dataset, keys.task) if isinstance(it, UserFormat | UserTask)]
+    with running_users_code(" or ".join(own)) if own else nullcontext():
+        if isinstance(keys, CompareKeys):
+            _compare(keys, samples, context)
+        else:
+            _compare_int8(keys, samples, context)
 
 
 def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
