@@ -27,6 +27,7 @@ from pytest_model_matrix.kinds.comparison.diagnosis.saturation import saturation
 from pytest_model_matrix.kinds.comparison.measurement import Measurement, measure
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.references import Reference
+from pytest_model_matrix.kinds.inputs import record_inputs
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
@@ -58,6 +59,7 @@ class _Subject:
 def run(keys: ComparisonKeys, context: Context) -> None:
     context.stage("opening the dataset")
     samples = open_dataset(keys.dataset)
+    record_inputs(keys, context)
     own = [it.source for it in (keys.dataset, keys.task) if isinstance(it, UserFormat | UserTask)]
     with running_users_code(" or ".join(own)) if own else nullcontext():
         if isinstance(keys, CompareKeys):
