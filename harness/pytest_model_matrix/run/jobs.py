@@ -15,6 +15,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_model_matrix.child.call import Call
+from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.machine import child_environment
 from pytest_model_matrix.run.supervisor.messages import Order, python_command, receive, send
 from pytest_model_matrix.run.supervisor.system import DETACHED
@@ -42,6 +43,14 @@ class Exit(Struct, kw_only=True):
     peak_memory: int | None = None
     leftovers: list[str] = []  # the processes that outlived it, killed unless kept
     stuck_filters: list[str] = []  # those of them that may have held output back
+
+
+def require_proc() -> None:
+    if sys.platform == "linux" and not os.path.exists("/proc/self/stat"):
+        raise HarnessError(
+            "/proc is not mounted, and without it a test's processes cannot be found or stopped. "
+            "Mount it in this container or chroot: mount -t proc proc /proc"
+        )
 
 
 class Supervisor:

@@ -17,6 +17,9 @@ GRACE = 2.0  # from TERM to KILL
 HASTY_GRACE = 0.5  # when the runner or the supervisor is gone
 KILL_PATIENCE = 5.0  # a process in a stuck driver, or another user's, may never die
 
+ON_WINDOWS = os.name == "nt"
+# Logs are read as UTF-8, and there Python would write to a pipe in the system's code page.
+DEFAULTS = {"PYTHONIOENCODING": "utf-8"} if ON_WINDOWS else {}
 KIND_DEFAULTS = {
     # A pool of BLAS threads would take cores that the test was not given, and cannot be forked.
     "OPENBLAS_NUM_THREADS": "1",
@@ -61,7 +64,7 @@ class Child:
 class Host(ABC):
     def __init__(self, mark: str) -> None:
         self.inbox: deque[Message] = deque()  # from the runner
-        self._environment = {**os.environ, MARK: mark}
+        self._environment = {**DEFAULTS, **os.environ, MARK: mark}
 
     @abstractmethod
     def start(self, order: Order) -> Child: ...
@@ -100,6 +103,8 @@ class Host(ABC):
     def close(self) -> None: ...
 
     def environment(self, changes: dict[str, str | None], for_kind: bool) -> dict[str, str]:
+        if ON_WINDOWS:  # where case is ignored, and os.environ has every name in capitals
+            changes = {name.upper(): value for name, value in changes.items()}
         merged = {**(KIND_DEFAULTS if for_kind else {}), **self._environment, **changes}
         return {name: value for name, value in merged.items() if value is not None}
 
