@@ -15,6 +15,7 @@ from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.kinds.comparison.diagnosis import run_experiments
 from pytest_model_matrix.kinds.comparison.outputs import non_finite
 from pytest_model_matrix.kinds.comparison.remarks import subset_remarks
+from pytest_model_matrix.kinds.inputs import record_inputs
 from pytest_model_matrix.kinds.save import SaveKeys
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
@@ -29,6 +30,7 @@ _FREE_LENGTHS = (8, 64, 224, 1)  # tried in turn for the axes that a model leave
 
 
 def run(keys: SaveKeys, context: Context) -> None:
+    record_inputs(keys, context)
     context.stage("writing the int8 model")
     saved = context.out / MODEL_FILE
     original = _write(keys, context, saved)
