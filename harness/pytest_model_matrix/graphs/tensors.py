@@ -1,13 +1,13 @@
 """Tensors: their types, their files, their values in a matrix, and how far one is from another."""
 
 import io
-import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import ROUND_UP, Context
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from pytest_model_matrix.errors import Failure, SetupError, suggest
 from pytest_model_matrix.store.files import describe_wrong_file
 
 FILE_SUFFIXES = (".npy", ".npz", ".pb")
+_DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
@@ -105,19 +106,9 @@ def read_arrays(file: Path) -> dict[str, Array]:
             return {name: np.asarray(loaded[name]) for name in loaded.files}
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror or error}") from None
-    except (
-        ValueError,
-        EOFError,
-        SyntaxError,
-        RuntimeError,
-        tokenize.TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
-        cause = (
-            describe_wrong_file(file, archives=False)
-            or "it is damaged, in another format, or holds pickled objects"
-        )
+    except _DAMAGE:
+        cause = describe_wrong_file(file, archives=False)
+        cause = cause or "it is damaged, in another format, or holds pickled objects"
         raise SetupError(f"{file} is not a file of numpy arrays: {cause}") from None
 
 
