@@ -13,11 +13,14 @@ _STYLES = re.compile(r"\x1b\[[0-9;?]*[mK]")
 # What XML forbids, and what a terminal would obey.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+# Or a token in the user's place, which is longer than people's names are.
+_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:|(?=[^/\s:@]{20,}@))([^/\s]+)@")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(
-    r"\w*(token|secrets?|passw(or)?d|passphrase|credentials?)|(api|access|secret|private|license)?key"
+    r"\w*(secret|passw(or)?d|passphrase|credential)\w*|\w*token|(?!(mon|don|tur|hoc|hot|whis)key)\w*key"
 )
+# These words say so only in such company: not in `max_tokens`, `PWD` or an optimizer's `fusion_pass`.
+_SECRET_ENDING = re.compile(r"(?i:(api|auth|access|ssh)[-_]?(tokens|keys))$|(_PWD|_PAT|_PASS|SSHPASS)$")
 _SWITCHES = ("true", "false", "none", "null")
 SHORTEST_SECRET = 4  # a shorter value is hidden only after its name
 SHORTEST_WITHIN_WORDS = 8  # a shorter word or number is hidden only where it stands alone
@@ -27,7 +30,8 @@ _LOG_CHUNK = 1 << 20
 
 def is_secret_name(name: str) -> bool:
     """By whole words, so `HF_TOKEN` and `apiKey` are, and `tokenizer` and `KEYBOARD` are not."""
-    return any(_SECRET_WORD.fullmatch(word.lower()) for word in _WORDS.findall(name))
+    words = (word.lower() for word in _WORDS.findall(name))
+    return any(map(_SECRET_WORD.fullmatch, words)) or bool(_SECRET_ENDING.search(name))
 
 
 def keep_secret(value: str, name: str = "") -> None:

@@ -25,6 +25,7 @@ ENV = {
     "HUB_TOKEN": "hush-option",
     "PLAIN": "hush-header",
     "OTHER": "hush-renamed",
+    "REMOTE": "https://hush-token-in-place-of-a-user@example.org/x",
     "A_KEY": "hush-one\nhush-two",
 }
 
@@ -53,6 +54,21 @@ def test_a_short_secret_is_masked_without_ruining_other_words():
 @pytest.mark.parametrize("name", ["HF_TOKEN", "apiKey", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "x-api-key"])
 def test_names_that_say_secret(name):
     assert is_secret_name(name)
+
+
+def test_plural_joined_and_short_names_say_secret_too():
+    names = [
+        "PASSWORDS",
+        "API_KEYS",
+        "AUTH_TOKENS",
+        "SECRETKEYBASE",
+        "OPENAIKEY",
+        "DB_PASS",
+        "MYSQL_PWD",
+        "SSHPASS",
+        "GH_PAT",
+    ]
+    assert list(filter(is_secret_name, [*names, "PWD", "BYPASS", "fusion_pass"])) == names
 
 
 @pytest.mark.parametrize("name", ["tokenizer", "TOKENIZERS_PARALLELISM", "max_tokens", "KEYBOARD", "monkey"])

@@ -37,6 +37,17 @@ def console() -> NoReturn:
     sys.exit(status)
 
 
+def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    try:
+        return parser.parse_args(words)
+    except SystemExit as exit:
+        if exit.code and words[:1] == ["run"]:
+            from pytest_model_matrix.cli.run import retire_reports_named_in
+
+            retire_reports_named_in(words[1:])
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="harness", description="Model tests from one matrix.yaml.")
@@ -47,8 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{module_name}")
             getattr(module, f"add_{name}_arguments")(subparser)
             subparser.set_defaults(handler=getattr(module, f"{name}_command"))
-    arguments = parser.parse_args(words)
     try:
+        arguments = _parse(parser, words)
         if getattr(arguments, "preset", None):  # its flags go first, so that the user's own win
             from pytest_model_matrix.cli.arguments import apply_preset
 

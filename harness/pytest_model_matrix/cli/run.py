@@ -69,6 +69,18 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, help=argparse.SUPPRESS)
 
 
+def retire_reports_named_in(words: list[str]) -> None:
+    """A command line that is refused must not leave the last run's green reports either."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    add = add_flags(parser, "output")
+    add("--output-junit")
+    add("--test-dir", default="")
+    with contextlib.suppress(argparse.ArgumentError):
+        arguments, _ = parser.parse_known_args(words)
+        junit = arguments.output_junit and os.path.join(arguments.test_dir, arguments.output_junit)
+        retire_reports(read_options(arguments, Path.cwd()), junit)
+
+
 def run_command(arguments: argparse.Namespace) -> int:
     if arguments.show_only or arguments.as_json or arguments.print_labels or arguments.list_presets:
         from pytest_model_matrix.cli.listings import print_listing

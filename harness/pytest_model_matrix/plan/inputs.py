@@ -1,14 +1,16 @@
 """What all shards of a run must have alike, as digests that their reports carry."""
 
 import hashlib
+import re
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from pytest_model_matrix.display import redact
+from pytest_model_matrix.display import mask
 from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.matrix.guards import FACT_NAMES
+from pytest_model_matrix.store.sources import is_credential, origin_of, without_credentials
 
 
 def shard_inputs(matrices: Collection[Matrix], defines: Mapping[str, str], root: Path) -> dict[str, str]:
@@ -23,13 +25,18 @@ def shard_inputs(matrices: Collection[Matrix], defines: Mapping[str, str], root:
     inputs = {"the matrix's contents": digest(files), "the facts set by -D": digest(facts)}
     for name in sorted({name for matrix in matrices for name in matrix.options}):
         values = [matrix.options[name] for matrix in matrices if name in matrix.options]
-        # A weak password could be guessed from its digest, but `model_key` may well choose the model.
-        if "key" not in name.lower():
-            values = [redact(value) for value in values]
-        inputs[f"the option {name!r}"] = digest(values)
+        inputs[f"the option {name!r}"] = digest([_without_secrets(name, value) for value in values])
     if commit := git_commit(root):
         inputs["the commit"] = commit
     return inputs
+
+
+def _without_secrets(name: str, value: str) -> str:
+    """A weak password could be guessed from its digest. `model_key` or `?v=2` may choose the model."""
+    if is_credential(name, value):
+        return ""
+    value = without_credentials(value) if origin_of(value) else value
+    return value if re.search("key|token", name, re.IGNORECASE) else mask(value)
 
 
 def git_commit(folder: Path) -> str:
