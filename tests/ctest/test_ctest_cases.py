@@ -8,7 +8,7 @@ from support.cmake import CMake, imported, in_ctest_words, needs_cmake, running,
 
 from pytest_model_matrix.cli import main
 from pytest_model_matrix.errors import MatrixError
-from pytest_model_matrix.kinds.command.cases import Program
+from pytest_model_matrix.kinds.command.cases import CaseProgram
 from pytest_model_matrix.matrix.loader import load_matrix
 from pytest_model_matrix.store.cache import Cache
 
@@ -180,7 +180,7 @@ def test_a_program_is_asked_again_only_when_its_contents_change(tmp_path):
         (tmp_path / "unit").write_text(
             f'[ "$1" = --gtest_list_tests ] && echo >> asked && printf "A.\\n  {case}\\n"'
         )
-        cases = Program("gtest", ["sh", script], str(tmp_path)).cases(Cache(tmp_path / "cache"))
+        cases = CaseProgram("gtest", ["sh", script], str(tmp_path)).cases(Cache(tmp_path / "cache"))
         return [it.name for it in cases], len((tmp_path / "asked").read_text())
 
     (tmp_path / "wrapper").write_text('exec sh unit "$@"')

@@ -137,3 +137,17 @@ def test_the_configuration_flag_reaches_an_imported_matrix(project, capsys):
     for config, line in (("Short", "  Test #2: b (Disabled)"), ("Long", "  Test #2: b")):
         main(["run", str(file), "-N", "-C", config])
         assert line in listed(capsys.readouterr().out)
+
+
+def test_a_random_order_keeps_ctests_verdicts_and_comes_again_with_its_seed(build, ours):
+    flags = "-R 'unit|query|broken' --schedule-random"
+    expected = CMake().verdicts(build, *shlex.split(flags))
+    usual = ["unit_a", "unit_d", "setup", "query1", "cleanup", "broken"]
+    started(build)
+
+    assert ours(f"{flags} --schedule-random-seed 1").outcomes == expected
+    order = started(build)
+    assert order != usual
+    assert [name for name in order if name in usual[2:5]] == usual[2:5]
+    ours(f"{flags} --schedule-random-seed 1")
+    assert started(build) == order

@@ -12,7 +12,7 @@ from pytest_model_matrix.ctest.build_tree import BuildTree, read_text
 from pytest_model_matrix.ctest.entries import TestEntry, final, from_items, to_items
 from pytest_model_matrix.ctest.listing import Warn
 from pytest_model_matrix.display import some_of
-from pytest_model_matrix.kinds.command.cases import Case, ListingError, Program, mentions
+from pytest_model_matrix.kinds.command.cases import CaseProgram, ListedCase, ListingError, mentions
 from pytest_model_matrix.matrix import names
 from pytest_model_matrix.matrix.names import as_written, escape
 
@@ -113,7 +113,7 @@ def _entry(source: _Source, registered: list[_Registered], tree: BuildTree, foun
     env = names.bind(first.get("env", {}), names.with_variables)
     wanted = {final(test.id) for test in registered}
     for filter in _filters(tree):
-        program = Program(source.framework, final(list(source.command)), final(first["cwd"]), env, filter)
+        program = CaseProgram(source.framework, final(list(source.command)), final(first["cwd"]), env, filter)
         try:
             cases = {case.id: case for case in program.cases()}
         except ListingError:
@@ -160,7 +160,7 @@ def _filters(tree: BuildTree) -> Iterator[str | None]:
     yield from dict.fromkeys(plain or quoted.replace("\\", "") for plain, quoted in found)
 
 
-def _name_patterns(test: _Registered, case: Case) -> list[str]:
+def _name_patterns(test: _Registered, case: ListedCase) -> list[str]:
     """CTest's name, with the prefix and suffix that the project chose, in each way that it can be read."""
     spellings = {"case": escape(case.name), "case_id": escape(case.id)}
     return [test.name.replace(it, as_written(name), 1) for name, it in spellings.items() if it in test.name]
@@ -170,12 +170,12 @@ def _with_case_id(word: str, id: str) -> str:
     return word.replace(id, as_written("case_id")) if word.startswith("--gtest_output=") else word
 
 
-def _for_case(pattern: str, case: Case) -> str:
+def _for_case(pattern: str, case: ListedCase) -> str:
     spellings = {as_written("case"): case.name, as_written("case_id"): case.id}
     return re.sub(r"\$\$|\$\{case(_id)?\}", lambda it: escape(spellings.get(it[0], "$")), pattern)
 
 
-def _own_settings(test: _Registered, case: Case) -> TestEntry:
+def _own_settings(test: _Registered, case: ListedCase) -> TestEntry:
     """Without what the listing itself says."""
     settings = {key: value for key, value in test.settings.items() if key != "command"}
     if case.is_disabled:
@@ -186,7 +186,7 @@ def _own_settings(test: _Registered, case: Case) -> TestEntry:
     return settings
 
 
-def _as_expanded(settings: TestEntry, case: Case) -> TestEntry:
+def _as_expanded(settings: TestEntry, case: ListedCase) -> TestEntry:
     if case.skip_regex and "skip_exit_code" not in settings:
         settings.setdefault("skip_regex", [case.skip_regex])
     return settings | {"labels": [*settings.get("labels", []), *map(escape, case.labels)]}

@@ -7,24 +7,24 @@ from msgspec import structs
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.kinds.command import CommandKeys
-from pytest_model_matrix.kinds.command.cases import NARROWING_VARIABLES, Case, ListingError, Program
+from pytest_model_matrix.kinds.command.cases import NARROWING_VARIABLES, CaseProgram, ListedCase, ListingError
 from pytest_model_matrix.matrix import names, nodes
 from pytest_model_matrix.matrix.definitions import Test, uses_of
 from pytest_model_matrix.matrix.nodes import Node, Place
 
 # Stands for the case while the entry is read for its program.
 CASE_MARK = "<the case"
-ANY_CASE = Case(f"{CASE_MARK} id>", f"{CASE_MARK}>", [])
+ANY_CASE = ListedCase(f"{CASE_MARK} id>", f"{CASE_MARK}>", [])
 
 
-def case_values(case: Case, place: Place) -> dict[str, Node]:
+def case_values(case: ListedCase, place: Place) -> dict[str, Node]:
     values = {"case": case.name, "case_id": case.id}
     return {
         name: nodes.scalar(place, names.escape(text), nodes.Style.QUOTED) for name, text in values.items()
     }
 
 
-def program_of(test: Test, keys: CommandKeys) -> Program:
+def program_of(test: Test, keys: CommandKeys) -> CaseProgram:
     """Raises KeyProblem for a mistake in the keys."""
     assert keys.cases
     if keys.case_name and CASE_MARK not in keys.case_name:
@@ -42,7 +42,7 @@ def program_of(test: Test, keys: CommandKeys) -> Program:
     env = {name: value for name, value in test.env.items() if _is_known_early(value)}
     try:
         command, cwd = names.bind(keys.command, variable), names.bind(test.cwd, variable) or str(test.root)
-        return Program(
+        return CaseProgram(
             keys.cases,
             command,
             cwd,
@@ -58,12 +58,12 @@ def _is_known_early(value: object) -> bool:
     return not has_case and all(space == "env" for space, _ in uses_of(value))
 
 
-def name_of(case: Case, entry: str, keys: CommandKeys) -> str:
+def name_of(case: ListedCase, entry: str, keys: CommandKeys) -> str:
     pattern = names.bind(keys.case_name, names.as_written) or f"{entry}[{ANY_CASE.name}]"
     return pattern.replace(ANY_CASE.id, case.id).replace(ANY_CASE.name, case.name)
 
 
-def running_only(case: Case, test: Test) -> Test:
+def running_only(case: ListedCase, test: Test) -> Test:
     keys = test.keys
     assert isinstance(keys, CommandKeys)
     says_how_to_skip = keys.skip_regex or keys.skip_exit_code is not None

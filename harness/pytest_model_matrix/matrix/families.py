@@ -12,7 +12,7 @@ from pytest_model_matrix.errors import HarnessError, suggest
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.kinds import Kind
 from pytest_model_matrix.kinds.command import CommandKeys
-from pytest_model_matrix.kinds.command.cases import Case, ListingError
+from pytest_model_matrix.kinds.command.cases import ListedCase, ListingError
 from pytest_model_matrix.matrix import names, nodes
 from pytest_model_matrix.matrix.axes import MAX_TESTS, Axes, Combination, label_of
 from pytest_model_matrix.matrix.cases import (
@@ -255,7 +255,7 @@ class Expansion:
         self.places[name] = place
 
     def _add_row(self, entry: NamedNode, name: str, stack: list[Conditional], scope: Scope) -> None:
-        def merged(name: str, stack: list[Conditional], case: Case) -> Test:
+        def merged(name: str, stack: list[Conditional], case: ListedCase) -> Test:
             inner = scope.nested(case_values(case, entry.place))
             return self._merger.merge(name, entry.name, entry.place, stack, inner)
 
@@ -266,7 +266,7 @@ class Expansion:
         keys = whole.keys
         if not (isinstance(keys, CommandKeys) and keys.cases):
             return
-        cases: list[Case] = []
+        cases: list[ListedCase] = []
         try:
             program = program_of(whole, keys)
             cases = [] if whole.skip else program.cases(self._cache)

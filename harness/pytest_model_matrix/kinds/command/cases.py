@@ -31,7 +31,7 @@ class ListingError(HarnessError):
     """The program did not say which cases it has."""
 
 
-class Case(Struct, frozen=True):
+class ListedCase(Struct, frozen=True):
     id: str  # the framework's own name for it
     name: str  # as CMake calls it
     arguments: list[str]  # those that run it alone
@@ -40,14 +40,14 @@ class Case(Struct, frozen=True):
     skip_regex: str | None = None  # what it prints if it skips itself
 
 
-class Program(Struct, frozen=True):
+class CaseProgram(Struct, frozen=True):
     framework: str
     command: list[str]
     cwd: str
     env: Mapping[str, str | None] = {}
     filter: str | None = None
 
-    def cases(self, cache: Cache | None = None) -> list[Case]:
+    def cases(self, cache: Cache | None = None) -> list[ListedCase]:
         """With a cache, the program is asked again only when it or one of its libraries has changed."""
         if cache is not None:
             try:
@@ -56,7 +56,7 @@ class Program(Struct, frozen=True):
                 pass  # the cache only saves time
         return self._list()
 
-    def _remembered(self, cache: Cache) -> list[Case]:
+    def _remembered(self, cache: Cache) -> list[ListedCase]:
         program = shutil.which(self.command[0], path=self._environment().get("PATH"))
         named = [os.path.join(self.cwd, word) for word in (*self.command, program or "")]
         files = list(dict.fromkeys(filter(os.path.isfile, named)))
@@ -66,7 +66,7 @@ class Program(Struct, frozen=True):
         if not libraries:
             return self._list()
         stamps = [stamp_of(file, os.stat(file)) for file in libraries if file not in files]
-        return remember(cache, "cases", [key, stamps], self._list, list[Case])
+        return remember(cache, "cases", [key, stamps], self._list, list[ListedCase])
 
     def _libraries(self, files: list[str]) -> list[str]:
         """The files that hold the cases; none if that cannot be told, as behind a wrapper script."""
@@ -77,7 +77,7 @@ class Program(Struct, frozen=True):
         is_known = "not found" not in said and any(mentions(it, b"list_tests", b"list-test") for it in found)
         return found if is_known else []
 
-    def _list(self) -> list[Case]:
+    def _list(self) -> list[ListedCase]:
         cases = list(self._gtest() if self.framework == "gtest" else self._catch2())
         if not cases:
             matching = f" that match {self.filter!r}" if self.filter else ""
@@ -85,7 +85,7 @@ class Program(Struct, frozen=True):
         names = Counter(case.name for case in cases)
         return [case if names[case.name] == 1 else structs.replace(case, name=case.id) for case in cases]
 
-    def _gtest(self) -> Iterator[Case]:
+    def _gtest(self) -> Iterator[ListedCase]:
         narrowing = [f"--gtest_filter={self.filter}"] if self.filter else []
         done = self._run([*self.command, "--gtest_list_tests", *narrowing])
         if done.returncode:
@@ -96,7 +96,7 @@ class Program(Struct, frozen=True):
                 suite = _GTEST_SUITE.fullmatch(line)
             elif suite and (test := _GTEST_CASE.fullmatch(line)):
                 id = f"{suite[1]}.{test[1]}"
-                yield Case(
+                yield ListedCase(
                     id,
                     _gtest_name(suite[1], suite[2], test[1], test[2]),
                     [f"--gtest_filter={id}", "--gtest_also_run_disabled_tests"],
@@ -104,7 +104,7 @@ class Program(Struct, frozen=True):
                     skip_regex=GTEST_SKIPPED,
                 )
 
-    def _catch2(self) -> Iterator[Case]:
+    def _catch2(self) -> Iterator[ListedCase]:
         command = [*self.command, *([self.filter] if self.filter else []), "--order", "decl"]
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "cases.xml")
@@ -115,7 +115,7 @@ class Program(Struct, frozen=True):
 
             for case in ElementTree.fromstring(listing):
                 name, tags = case.findtext("Name", ""), re.findall(r"\[(.*?)\]", case.findtext("Tags", ""))
-                yield Case(name, name, [_catch2_spec(name)], tuple(tags), skip_regex=_CATCH2_SKIPPED)
+                yield ListedCase(name, name, [_catch2_spec(name)], tuple(tags), skip_regex=_CATCH2_SKIPPED)
             return
         # Version 2 lists only as text, and exits with the number of cases.
         done = self._run([*command, "--list-test-names-only"])
@@ -124,7 +124,7 @@ class Program(Struct, frozen=True):
             raise self._failure(done)
         for line in lines if count == 255 else lines[len(lines) - count :]:
             name = line[1:-1] if line.startswith('"#') else line
-            yield Case(name, name, [_catch2_spec(name)])
+            yield ListedCase(name, name, [_catch2_spec(name)])
 
     def _environment(self) -> dict[str, str]:
         changed = {**os.environ, **dict.fromkeys(NARROWING_VARIABLES), **self.env}
