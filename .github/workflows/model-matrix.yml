@@ -9,6 +9,18 @@ on:
         description: What to give `pip install`, split at spaces. It must bring pytest-model-matrix.
         type: string
         required: true
+      runtime:
+        description: A build to take the place of plain onnxruntime, such as `onnxruntime-gpu[cuda,cudnn]`. Split at spaces.
+        type: string
+        default: ""
+      submodules:
+        description: "`recursive`, `true` or `false`."
+        type: string
+        default: recursive
+      lfs:
+        description: Whether the shards fetch Git LFS files.
+        type: boolean
+        default: true
       file:
         description: The matrix file.
         type: string
@@ -39,6 +51,9 @@ on:
     secrets:
       assets-token:
         description: For private assets. The matrix reads it as ${env.ASSETS_TOKEN}; only the fetch gets it.
+        required: false
+      checkout-token:
+        description: For submodules in other private repositories. It must be able to read this one too.
         required: false
 
 permissions:
@@ -80,6 +95,9 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          submodules: ${{ inputs.submodules }}
+          lfs: ${{ inputs.lfs }}
+          token: ${{ secrets.checkout-token || github.token }}
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ inputs.python-version }}
@@ -87,6 +105,17 @@ jobs:
         run: |
           read -r -a packages <<< "$INSTALL"
           python -m pip install "${packages[@]}"
+      - name: Put the runtime in place of plain onnxruntime
+        id: runtime
+        if: ${{ inputs.runtime != '' }}
+        # The builds share their files, so removing one damages the other, which is then written again.
+        run: |
+          read -r -a runtime <<< "$RUNTIME"
+          python -m pip uninstall --yes onnxruntime
+          python -m pip install "${runtime[@]}"
+          python -m pip install --force-reinstall --no-deps "${runtime[@]}"
+        env:
+          RUNTIME: ${{ inputs.runtime }}
       - name: Name this shard's assets
         id: assets
         run: |
@@ -130,6 +159,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ inputs.python-version }}
@@ -155,6 +186,30 @@ jobs:
           if [ -f report/report.json ]; then baseline=(--baseline report/report.json); fi
           harness merge shards/*.json "${baseline[@]}" --json report/report.json \
             --junit report/junit.xml --html report/report.html --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Restore the earlier nights
+        if: ${{ !cancelled() && github.event_name == 'schedule' }}
+        uses: actions/cache/restore@v5
+        with:
+          path: ${{ runner.temp }}/nights
+          key: ${{ inputs.name }}-nights-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-nights-
+      - name: History
+        id: history
+        if: ${{ !cancelled() && github.event_name == 'schedule' }}
+        working-directory: ${{ runner.temp }}
+        run: |
+          # Without its page the merge did not finish, and report.json is still the baseline.
+          test -f report/report.html
+          mkdir -p nights
+          cp report/report.json "nights/$(date -u +%F)-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT.json"
+          printf '%s\n' nights/*.json | head -n -365 | xargs -r rm
+          harness history nights/*.json --html report/history.html
+      - name: Keep the nights, red ones too
+        if: ${{ !cancelled() && steps.history.outcome == 'success' }}
+        uses: actions/cache/save@v5
+        with:
+          path: ${{ runner.temp }}/nights
+          key: ${{ inputs.name }}-nights-${{ github.run_id }}-${{ github.run_attempt }}
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:

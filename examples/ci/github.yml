@@ -16,9 +16,11 @@ jobs:
   models:
     uses: ./.github/workflows/model-matrix.yml
     with:
-      # A folder in your repository, or git+https://YOUR-HOST/pytest-model-matrix.git@COMMIT.
+      # A folder or submodule of your repository, or git+https://YOUR-HOST/pytest-model-matrix.git@COMMIT.
       # Add what your own tests need, such as: -r requirements.txt
       install: ./path/to/pytest-model-matrix
+      # For a GPU, also name its runner in `runs-on`.
+      # runtime: onnxruntime-gpu[cuda,cudnn]
       shards: 4
       # The schedule adds the tests that `opt_in: [nightly]` withholds from every other run.
       name: ${{ github.event_name == 'schedule' && 'nightly' || 'matrix' }}

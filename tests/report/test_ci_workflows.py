@@ -55,13 +55,16 @@ def test_the_github_workflow_keys_runs_and_merges_its_shards(project):
     for shard in "12":
         bash(project, scripts["Fetch"] + "\n" + scripts["Run"], SHARD=shard, RUNNER_TEMP="shards", **inputs)
     bash(project, scripts["Merge"], GITHUB_STEP_SUMMARY="summary.md")
+    for run in "12":
+        bash(project, scripts["history"], GITHUB_RUN_ID=run, GITHUB_RUN_ATTEMPT="1")
 
     outputs = dict(line.split("=") for line in (project.path / "outputs").read_text().splitlines())
     assert outputs["shards"] == "[1,2]"
     assert outputs["key"]
-    with_token = [step for step in jobs["shard"]["steps"] if "secrets." in str(step)]
+    with_token = [step for step in jobs["shard"]["steps"] if "secrets.assets" in str(step)]
     assert [step["name"] for step in with_token] == ["Fetch"]
     assert merged_outcomes(project) == {"quick": "passed", "slow": "passed"}
+    assert "History of 2 nights" in (project.path / "report/history.html").read_text(encoding="utf-8")
     assert "Passed: 2 passed" in (project.path / "summary.md").read_text(encoding="utf-8")
 
 
@@ -70,8 +73,10 @@ def test_the_gitlab_workflow_adds_the_nightly_tests_on_a_schedule(project):
     project.write("matrix.yaml", MATRIX)
 
     bash(project, "\n".join(jobs["shard"]["script"]), CI_PIPELINE_SOURCE="schedule", CI_NODE_TOTAL="1")
-    bash(project, "\n".join(jobs["merge"]["script"]))
+    bash(project, "\n".join(jobs["merge"]["script"]), CI_PIPELINE_SOURCE="schedule", CI_JOB_ID="1")
 
+    assert "History of 1 night" in (project.path / "report/history.html").read_text(encoding="utf-8")
+    assert (project.path / "nights/green").exists()
     assert merged_outcomes(project) == {"quick": "passed", "slow": "passed"}
 
 
@@ -83,3 +88,17 @@ def test_the_gitlab_workflow_gives_the_token_to_the_fetch_alone(project):
     calls = dict(line.split() for line in (project.path / "calls").read_text().splitlines())
     assert [call for call, token in calls.items() if token == "the-real-one"] == ["fetch"]
     assert list(calls) == ["install", "fetch", "run"]
+
+
+def test_the_gitlab_cache_outlives_the_cleaning_of_a_checkout(project):
+    variables = yaml.safe_load((REPOSITORY / "examples/ci/gitlab.yml").read_bytes())[".harness"]["variables"]
+    project.write("data.txt", "data")
+    project.write("matrix.yaml", "assets: {data: {url: data.txt}}\ntests: {uses: {command: [cat, $data]}}")
+    script = f"""
+        git init -q
+        export HARNESS_CACHE={variables["HARNESS_CACHE"]}
+        harness pin && harness run
+        git clean {variables["GIT_CLEAN_FLAGS"]}
+    """
+    bash(project, script, CI_PROJECT_DIR=str(project.path))
+    assert sorted(os.listdir(project.path)) == [".git", ".harness-cache"]
