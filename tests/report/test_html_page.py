@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.reports import HOSTILE, comparison, result
+from support.reports import HOSTILE, comparison, night, result
 
-from pytest_model_matrix.report.html import write_html
-from pytest_model_matrix.results import Report
+from pytest_model_matrix.report.history import History
+from pytest_model_matrix.report.html import write_history, write_html
+from pytest_model_matrix.results import Inputs, Report
 
 RUN = Report(
     tests=[
@@ -40,7 +41,7 @@ def tab(browser):
 
 @pytest.fixture
 def show(tab, tmp_path):
-    """Opens a report, and fails the test if the page errs, logs or asks for anything."""
+    """Opens a report or a list of nights, and fails the test if the page errs, logs or asks for anything."""
     path = tmp_path / "report.html"
     events = []
 
@@ -48,7 +49,11 @@ def show(tab, tmp_path):
         events.append(getattr(event, "url", event))
 
     def show(report, baseline=None):
-        write_html(report, path, baseline)
+        if isinstance(report, list):
+            history = History(("", one) for one in report)
+            write_history(history, history.findings(), path)
+        else:
+            write_html(report, path, baseline)
         tab.goto(path.as_uri())
         return tab
 
@@ -58,7 +63,8 @@ def show(tab, tmp_path):
     yield show
     for event in watched:
         tab.remove_listener(event, record)
-    assert events == [path.as_uri()]
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    assert set(events) == {path.as_uri()}
 
 
 def names(page, section):
@@ -114,6 +120,87 @@ def test_a_long_run_is_paged_and_any_test_can_be_reached(show):
     page.fill("[name=words]", "case")
     page.click("#tests .more")
     expect(names(page, "tests")).to_have_count(400)
+    expect(page.locator("#tests .test > summary").nth(100)).to_be_focused()
+
+
+def test_search_sees_all_of_a_reason_and_the_address_keeps_the_filters(show):
+    page = show(
+        Report(tests=[result("a", "failed", reason="lost\n\nin conv7"), result("b", nodeid="deep::b")])
+    )
+
+    page.fill("[name=words]", "deep::")
+    expect(names(page, "tests")).to_have_text(["b"])
+    page.fill("[name=words]", "conv7 lost")
+    page.check("[value=failed]")
+    page.reload()
+    expect(page.locator("[value=failed]")).to_be_checked()
+    expect(names(page, "tests")).to_have_text(["a"])
+    page.click("#failures a.name")
+    assert page.url.endswith("#test-0&outcome=failed&words=conv7+lost")
+
+
+def test_the_timeline_is_walked_by_keyboard_and_no_filter_bar_covers_the_test(show, tab):
+    outcomes = ["passed", "failed", "timeout", "crashed", "error", "blocked", "skipped", "flaky"] * 8
+    tab.set_viewport_size({"width": 768, "height": 600})
+    tests = [result(f"t{at}", it, started=at, seconds=1, labels=["a"]) for at, it in enumerate(outcomes)]
+    page = show(Report(tests=tests))
+
+    page.focus("#failures .more")
+    for key in ("Tab", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+
+    summary, bar = page.locator("#test-1 > summary"), page.locator("#filters").bounding_box()
+    expect(summary).to_be_focused()
+    assert summary.bounding_box()["y"] >= bar["y"] + bar["height"] > 72
+
+
+def test_a_phone_shows_the_loss_and_whole_values(show, tab):
+    tab.set_viewport_size({"width": 375, "height": 700})
+    test = comparison("resnet50-per-channel")
+    test.metrics["a_rather_long_name_of_a_number_that_a_kind_measured"] = 0.123456789
+    page = show(Report(tests=[test]))
+    page.click("#test-0 > summary")
+
+    loss, value = (page.locator(it).bounding_box() for it in ("[data-heading=loss]", "dd:text-is('0.1235')"))
+    assert loss["x"] + loss["width"] <= 375
+    assert value["height"] < 25
+
+
+def test_the_first_screen_says_what_changed_since_which_baseline(show):
+    page = show(
+        night(2, comparison("a", int8=899), onnxruntime="1.32"),
+        baseline=night(1, comparison("a"), onnxruntime="1.31", commit="abc"),
+    )
+    expect(page.locator("header .since")).to_have_text(
+        "Since the baseline of 1970-01-02 00:00 UTC, commit abc: 1 worse "
+        "The runs differ: onnxruntime 1.31 to 1.32"
+    )
+
+
+def test_the_history_draws_each_number_against_its_gate(show):
+    text = f"</script><!--{HOSTILE}"
+    nights = [
+        night(
+            day,
+            comparison("a", int8=int8, inputs=Inputs(runtime={text: str(int8)})),
+            result(text, "flaky", metrics={text: day}, labels=[text]),
+        )
+        for day, int8 in enumerate([903, 903, 898, 898])
+    ]
+    page = show(nights)
+
+    expect(page.locator(".gist").first).to_contain_text(
+        f"first on 1970-01-03 00:00 UTC, with {text} 903 to 898"
+    )
+    loss = page.locator("figure", has_text="loss of top-1")
+    expect(loss.locator(".reading")).to_have_text("0.5 pointsgate 1 points1970-01-04 00:00")
+    assert loss.locator(".value").get_attribute("d") == "M0 100h1V100h1V50h1V50h1"
+    loss.press("ArrowLeft")
+    loss.press("ArrowLeft")
+    expect(loss.locator(".reading b")).to_have_text("0 points")
+    page.click("#flaky a")
+    expect(page.locator("#test-1 figcaption")).to_have_text([text, "duration"])
+    expect(page.locator("img")).to_have_count(0)
 
 
 def test_users_text_stays_text(show):

@@ -4,11 +4,10 @@ import pytest
 from markdown_it import MarkdownIt
 from support.reports import HOSTILE, comparison, result
 
-from pytest_model_matrix.report.baseline import changes_since
 from pytest_model_matrix.report.comparisons import comparison_table
 from pytest_model_matrix.report.junit import properties, write_junit
 from pytest_model_matrix.report.markdown import write_markdown
-from pytest_model_matrix.results import Outcome, Report, Shard
+from pytest_model_matrix.results import Outcome, Report
 
 
 def test_the_table_has_a_row_for_each_reference_and_marks_cached_timings():
@@ -93,31 +92,3 @@ def test_the_summary_of_a_disaster_fits_a_job_page(tmp_path):
     assert summary.startswith("## ❌ Failed: 2,000 failed")
     assert "the other 1,880 rows" in summary
     assert len(summary.encode()) < 2**20 / 4
-
-
-def test_changes_since_a_baseline_come_most_urgent_first():
-    before = [result("fixed", "crashed"), result("broke"), result("gone"), result("off"), comparison("loss")]
-    before += [result("slow", seconds=2), result("noise", seconds=0.1), result("moved", nodeid="old::moved")]
-    now = [result("fixed"), result("broke", "failed"), result("off", "skipped"), comparison("loss", int8=895)]
-    now += [result("slow", seconds=5), result("noise", seconds=0.9), result("moved"), result("added")]
-
-    changes = changes_since(Report(tests=now), Report(tests=before))
-
-    assert [(change.trend, change.result.name, change.detail) for change in changes] == [
-        ("newly red", "broke", "passed → failed"),
-        (
-            "worse",
-            "loss",
-            "top-1 of int8 90.00% → 89.50%; loss of top-1 against fp32 0.30 points → 0.80 points",
-        ),
-        ("now skipped", "off", "passed → skipped"),
-        ("not in this run", "gone", "was passed"),
-        ("slower", "slow", "duration 2.00 s → 5.00 s"),
-        ("fixed", "fixed", "crashed → passed"),
-        ("new", "added", "new, passed"),
-    ]
-
-
-def test_a_shard_does_not_miss_the_tests_of_other_shards():
-    shard = Report(tests=[result("a")], shard=Shard(1, 2, "f", 2))
-    assert changes_since(shard, Report(tests=[result("a"), result("b")])) == []

@@ -1,12 +1,19 @@
 """Results made by hand, for the tests of the reports."""
 
-from pytest_model_matrix.results import Outcome, Result
+from pytest_model_matrix.results import Outcome, Provenance, Report, Result
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>\"'&amp; ]]> `a` | *b* [c](d) @e {{ 7*7 }}"
 
 
 def result(name, outcome="passed", **fields):
     return Result(name=name, outcome=Outcome(outcome), **{"nodeid": f"matrix.yaml::{name}", **fields})
+
+
+def night(number, *tests, commit="", **provenance):
+    """The report of that many days after the epoch."""
+    return Report(
+        tests=list(tests), provenance=Provenance(started=86400.0 * number, commit=commit, **provenance)
+    )
 
 
 def comparison(

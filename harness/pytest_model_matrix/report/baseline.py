@@ -13,6 +13,7 @@ from pytest_model_matrix.results import Outcome, Report, Result
 
 CHANGES_SHOWN = 20
 MOVES_SHOWN = 3
+MINOR_WEIGHT = 0.1
 
 
 class Trend(StrEnum):
@@ -71,7 +72,9 @@ def move_of(gauge: Gauge, before: float, now: float, scale: float = 0.0) -> Move
         trend = Trend.SLOWER if gauge.is_timing else Trend.WORSE
     else:
         trend = Trend.FASTER if gauge.is_timing else Trend.BETTER
-    size = abs(now - before) / (max(abs(before), abs(now), scale) or 1)
+    size = (
+        abs(now - before) / (max(abs(before), abs(now), scale) or 1) * (MINOR_WEIGHT if gauge.is_minor else 1)
+    )
     return Move(trend, f"{gauge.title} {gauge.shown(before)} → {gauge.shown(now)}", size)
 
 

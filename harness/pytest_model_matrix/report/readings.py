@@ -30,6 +30,7 @@ class Gauge:
     is_timing: bool = False
     is_count: bool = False
     is_loss: bool = False  # in the units of `metric`, of which less is always better
+    is_minor: bool = False  # neither gated nor a headline: it ranks below those that moved about as far
     limits: tuple[Limit, ...] = ()
 
     def shown(self, value: float, more_digits: int = 0) -> str:
@@ -61,8 +62,10 @@ class Reading(msgspec.Struct, gc=False):
 
 DURATION = Gauge("(duration)", "duration", Metric("seconds", "lower", " s"), is_timing=True)
 _INTEGER = Gauge("integer_kernels", "integer kernels", Metric("integer_kernels"), is_count=True)
-_FLOAT = Gauge("float_kernels", "kernels left in float", Metric("float_kernels", "lower"), is_count=True)
-_SHARE = Gauge("int8_share", "share in int8", Metric("int8_share", "higher", "%", 0, 1))
+_FLOAT = Gauge(
+    "float_kernels", "kernels left in float", Metric("float_kernels", "lower"), is_count=True, is_minor=True
+)
+_SHARE = Gauge("int8_share", "share in int8", Metric("int8_share", "higher", "%", 0, 1), is_minor=True)
 _OF_THE_PROOF = (_INTEGER.key, _FLOAT.key, _SHARE.key)
 
 
@@ -89,7 +92,7 @@ def _of_the_proof(metrics: Mapping[str, Any]) -> Iterator[Reading]:
     if isinstance(integer, dict) and isinstance(in_float, list):
         count = sum(_number(it) or 0 for it in integer.values())
         yield Reading(_INTEGER, count)
-        yield Reading(_FLOAT, len(in_float), scale=2 * (count + len(in_float)))  # told after its twin
+        yield Reading(_FLOAT, len(in_float), scale=count + len(in_float))
     if (share := _number(metrics.get(_SHARE.key))) is not None:
         yield Reading(_SHARE, share)
 
@@ -121,8 +124,11 @@ class _Layout:
 
     def _add_value(self, metric: Metric, target: str) -> None:
         limits = self._limits_on(metric, target)
+        is_minor = not limits and metric is not self._headline
         key, title = f"{target}.{metric.name}", f"{metric} {'against' if metric.of_pair else 'of'} {target}"
-        gauge = Gauge(f"against.{key}" if metric.of_pair else key, title, metric, limits=limits)
+        gauge = Gauge(
+            f"against.{key}" if metric.of_pair else key, title, metric, is_minor=is_minor, limits=limits
+        )
         is_bounded = metric.of_pair or target == self._subject
         bounds = [it for it in limits if is_bounded or it.rule == "above"]
         self._values.setdefault((metric.of_pair, target), []).append((gauge, _bound(metric, bounds)))
@@ -131,7 +137,9 @@ class _Layout:
         limits = tuple(it for it in self._limits_on(metric, reference) if it.rule == "max_loss")
         if limits or metric is self._headline:
             key, title = f"against.{reference}.loss.{metric.name}", f"loss of {metric} against {reference}"
-            self._losses.append((reference, Gauge(key, title, metric, is_loss=True, limits=limits)))
+            self._losses.append(
+                (reference, Gauge(key, title, metric, is_loss=True, is_minor=True, limits=limits))
+            )
 
     def _limits_on(self, metric: Metric, target: str) -> tuple[Limit, ...]:
         return tuple(it for it in self._limits if it.metric == metric.name and it.target in ("", target))
@@ -148,7 +156,7 @@ class _Layout:
             if theirs is not None and value is not None:
                 allowed = [it.value * (abs(theirs) if it.relative else 1) for it in gauge.limits]
                 gate = min(allowed) if allowed else _number(pairs[reference].get("allowed"))
-                yield Reading(gauge, gauge.metric.loss(theirs, value), gate, 2 * abs(theirs))
+                yield Reading(gauge, gauge.metric.loss(theirs, value), gate, abs(theirs))
         if with_rates:
             if rate := _number(ours.get(self._rate.metric.name)):
                 yield Reading(self._rate, rate)
