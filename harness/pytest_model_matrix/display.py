@@ -117,6 +117,14 @@ def _pattern_for(secrets: frozenset[tuple[str, str]]) -> re.Pattern[str]:
     return re.compile("|".join(choices))
 
 
+def relative(path: str | os.PathLike[str], start: str | os.PathLike[str] = os.curdir) -> str:
+    """The way from `start`, or the whole path where there is none, as between two drives on Windows."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.fspath(path)
+
+
 def some_of(names: Sequence[str], at_most: int = 5) -> str:
     """Return "a, b and 7 more", so that a long list does not drown its message."""
     more = f" and {len(names) - at_most} more" if len(names) > at_most else ""

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -32,6 +33,9 @@ INTERRUPTED = 130
 def console() -> NoReturn:
     """Imports and tests make many objects and little garbage, so the collector is seldom worth running."""
     gc.set_threshold(100_000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe's encoding lacks most characters
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = main()
     gc.freeze()
     sys.exit(status)

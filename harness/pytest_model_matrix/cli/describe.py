@@ -20,7 +20,7 @@ from pytest_model_matrix.cli.arguments import (
     pytest_arguments,
 )
 from pytest_model_matrix.cli.collection import after_collection
-from pytest_model_matrix.display import aligned, counted, printable, redact
+from pytest_model_matrix.display import aligned, counted, printable, redact, relative
 from pytest_model_matrix.errors import HarnessError, SetupError, suggest
 from pytest_model_matrix.kinds.command import command_line
 from pytest_model_matrix.kinds.command.invocation import Invocation
@@ -200,7 +200,7 @@ def check_command(arguments: argparse.Namespace) -> int:
     [matrix] = after_collection(pytest_arguments(arguments), lambda _, state: list(state.matrices.items))
     counts = {"test": len(matrix.tests), "asset": len(matrix.assets), "model": len(matrix.models)}
     contents = ", ".join(counted(count, noun) for noun, count in counts.items())
-    print(f"{os.path.relpath(matrix.path)} is valid: {contents}")
+    print(f"{relative(matrix.path)} is valid: {contents}")
     if variant is None:
         for test in (test for test in matrix.tests.values() if test.unlisted):
             print(redact(f"warning: {test.name}: {test.unlisted}"), file=sys.stderr)

@@ -36,6 +36,8 @@ _GRAMMAR = "a guard is made of names, quoted text, numbers, lists, and, or, not,
 @cache
 def providers() -> list[str]:
     """Asked of a child, because the pytest process never imports onnxruntime."""
+    if problem := machine.mixed_runtime_problem():  # the guard of a lost provider would skip its tests
+        raise HarnessError(problem)
     code = "import onnxruntime; print(*onnxruntime.get_available_providers())"
     command = [sys.executable, "-P", "-c", code]
     done = subprocess.run(

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import pluggy
 import pytest
 
+from pytest_model_matrix.display import relative
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.kinds import Kind, check_kinds
@@ -77,9 +77,7 @@ class MatrixItem(pytest.Item):
         return self._file.ihook
 
 
-@cache
-def _relative(file: Path, root: Path) -> str:
-    return os.path.relpath(file, root) if file.drive == root.drive else str(file)
+_relative = cache(relative)
 
 
 class NamePart(pytest.Collector):

@@ -50,7 +50,8 @@ def project_folder(config: pytest.Config) -> Path:
     if config.inipath or config.option.rootdir:
         return config.rootpath
     paths = (named_path(argument, config) for argument in config.args)
-    return Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    folders = [path if path.is_dir() else path.parent for path in paths]
+    return Path(os.path.commonpath([it for it in folders if it.drive == folders[0].drive]))
 
 
 def jobs(config: pytest.Config, matrices: Iterable[Matrix]) -> int:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 import pytest
 
-from pytest_model_matrix.display import mask, printable
+from pytest_model_matrix.display import mask, printable, relative
 from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.options import flag_for_pytest, parse_defines
 from pytest_model_matrix.plugin.collect import MatrixItem
@@ -161,7 +161,7 @@ def _failure_text(item: MatrixItem, result: Result) -> str:
         with contextlib.suppress(OSError):
             if options_of(item.config).whole_output and os.path.getsize(result.log) <= LARGEST_SHOWN:
                 output = printable(mask(Path(result.log).read_text("utf-8", "backslashreplace")))
-    node = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{result.name}"
+    node = f"{relative(item.path, item.config.invocation_params.dir)}::{result.name}"
     footer.append(f"rerun: {rerun_command(result, node)}")
     paragraphs = [result.reason, output.rstrip(), "\n".join(f"  {line}" for line in footer)]
     return "\n\n".join(filter(None, paragraphs))

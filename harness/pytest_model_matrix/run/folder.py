@@ -35,20 +35,34 @@ def new_run_name() -> str:
     return f"{second}-{microseconds % 1_000_000:05x}{os.urandom(2).hex()[:3]}"
 
 
+def _home_of(project: Path) -> Path:
+    """`.harness/`, or for a read-only checkout a folder of the user's own."""
+    home = project / ".harness"
+    if os.access(home if os.path.exists(home) else project, os.W_OK):
+        return home
+    from platformdirs import user_state_path
+
+    name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+    return user_state_path("pytest-model-matrix", appauthor=False) / name
+
+
 class RunFolder:
     """xdist workers on one machine share it. While any of them lives, it is not cleared away."""
 
     def __init__(self, project: Path, name: str, *, has_tests: bool = True) -> None:
         """One without tests only fetches, and is kept apart so that it pushes no run's logs out."""
         self._logs: set[str] = set()
-        self._home = project / ".harness"
+        self._home = _home_of(project)
         self.path = self._home / ("runs" if has_tests else "fetches") / name
         try:
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
             self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
             (self._home / ".gitignore").write_text("*\n")
         except OSError as error:
-            raise HarnessError(f"cannot make {self.path}: {describe_os_error(error)}") from None
+            problem = f"cannot make {self.path}: {describe_os_error(error)}"
+            if self._home.parent != project:
+                problem += f". As {project} is read-only, set XDG_STATE_HOME to a folder for the logs"
+            raise HarnessError(problem) from None
         self._tidying = threading.Thread(target=self._remove_old_runs, name="harness-tidy")
         self._tidying.start()
 
@@ -122,7 +136,7 @@ def _file_name(id: str) -> str:
 def read_history(project: Path) -> dict[str, float]:
     """Seconds by node id. It only orders a run, so a damaged file is as good as none."""
     try:
-        history = json.loads((project / ".harness" / "history.json").read_bytes())
+        history = json.loads((_home_of(project) / "history.json").read_bytes())
         return {id: float(seconds) for id, seconds in history.items()}
     except (OSError, ValueError, TypeError, AttributeError):
         return {}
@@ -131,7 +145,7 @@ def read_history(project: Path) -> dict[str, float]:
 def add_to_history(project: Path, seconds: dict[str, float]) -> None:
     with contextlib.suppress(OSError):
         history = json.dumps(read_history(project) | seconds)
-        replace_contents(project / ".harness" / "history.json", history.encode())
+        replace_contents(_home_of(project) / "history.json", history.encode())
 
 
 def excerpt(path: str | os.PathLike[str], *, with_clues: bool = False) -> str:

@@ -18,6 +18,7 @@ from pytest_model_matrix.results import Outcome, Result, Verdict
 from pytest_model_matrix.run.dispatcher import Dispatcher
 from pytest_model_matrix.run.executor import Executor, Servers, result_of
 from pytest_model_matrix.run.folder import RunFolder
+from pytest_model_matrix.run.jobs import require_proc
 from pytest_model_matrix.run.model_builds import DERIVE
 from pytest_model_matrix.run.resources import Ready, Resources, when_all_done
 from pytest_model_matrix.run.slots import Claim, MachineLocks
@@ -36,6 +37,7 @@ class Runner:
         listener: Listener | None = None,
     ) -> None:
         """`steps` are all that were selected, linked, and in the order in which to start them."""
+        require_proc()
         self._priority = {step: index for index, step in enumerate(steps)}
         self._folder = RunFolder(settings.project, settings.run_name, has_tests=bool(steps))
         if steps:
