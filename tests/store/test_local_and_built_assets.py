@@ -127,8 +127,9 @@ def test_a_python_build_counts_until_something_that_it_read_changes(store, monke
 
 
 NATIVE = b"""
-import glob, os, sys
+import glob, os, pickle, sys
 import runtime
+pickle.dumps(os.fspath)
 runtime.load("models/%s.onnx" % sys.argv[2])
 found = glob.glob("pictures/*"), os.path.exists("QUICK"), os.path.expandvars("$LEVEL")
 settings = [os.getenv(name) for name in ("SR", "MODEL_SIGNATURE", "EOS_TOKEN")]

@@ -173,6 +173,7 @@ def _watch_paths() -> None:
             _audit("os.fspath", (text,))
         return text
 
+    convert_and_note.__module__, convert_and_note.__qualname__ = "os", "fspath"  # where pickle looks for it
     os.fspath = convert_and_note
 
 
