@@ -361,6 +361,7 @@ AWKWARD = {
     "bias as a row": DENSE + "y = Gemm(f, w, row)",
     "a computed bias": DENSE + "p = MatMul(f, w)\ny = Gemm<beta = 3.0>(f, w, p)",
     "overshoot": 'c = Conv(x, k)\nq = Relu(c)\nr = Resize<mode = "cubic">(q, , twice)\ny = Conv(r, k)',
+    "relu into float": DENSE + "p = Gemm(f, w, row)\nr = Relu(p)\ny = Neg(r)",
     "bias as a scalar": DENSE + "y = Gemm<beta = 2.0>(f, w, one)",
     "weights both ways": DENSE + "p = Gemm(f, w)\ny = Gemm<transB = 1>(p, w)",
     "a stack of matrices": "y = MatMul(x, stack)",
@@ -371,7 +372,7 @@ AWKWARD = {
 IN_BRANCHES = {
     "outer weights": branches("r = Conv(x, k, b)"),
     "computed weights": branches("t = Transpose(square)\nr = MatMul(x, t)"),
-    "gemm": DENSE + branches("r = Gemm<alpha = 2.0>(f, w, row)"),
+    "gemm": DENSE + branches("p = Gemm<alpha = 2.0>(f, w, row)\nq = Relu(p)\nr = Neg(q)"),
 }
 ARRAYS = {
     "k": weights(3, 3, 1, 1),
@@ -422,7 +423,7 @@ def test_layers_in_branches_are_quantized(bench, tmp_path, name):
     path = bench.derive(model, per_channel=True)
     assert integer_products(bench.kernels(path)) == 1
     assert error_of(path, model) < 0.05
-    assert "left in float, as no calibration sample reached them: r" in bench.notes
+    assert "left in float, as no calibration sample reached them" in bench.notes[-1]
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -6,7 +6,7 @@ So calibration has the activations carried out, and each layer is quantized as a
 
 from collections.abc import Callable, Collection, Iterator
 
-from pytest_model_matrix.models.constants import add_input
+from pytest_model_matrix.models.constants import add_input, barrier
 from pytest_model_matrix.models.proto import (
     AttributeProto,
     GraphProto,
@@ -36,13 +36,17 @@ def inner_layers(
 
 
 def isolate_inner_layers(graph: GraphProto) -> None:
-    """Give each an input and an output of its own, as bodies may use the same names."""
+    """Give each an input and an output of its own, as bodies may use the same names.
+
+    The copies also keep the optimizer from fusing a layer with its float neighbours.
+    """
     taken = tensor_names(graph)
     for node, body, _ in inner_layers(graph):
         source, result = (unused_name(f"{node.output[0]}_{it}", taken) for it in ("input", "output"))
         position = list(body.node).index(node)
-        body.node.insert(position + 1, _node("Identity", [result], node.output[0]))
-        body.node.insert(position, _node("Identity", [node.input[0]], source))
+        body.node.insert(position + 1, barrier(result, node.output[0]))
+        body.node[position + 1].name = f"{result}_copy"  # the layer may go by the name of that output
+        body.node.insert(position, barrier(node.input[0], source))
         node.input[0], node.output[0] = source, result
 
 
@@ -138,4 +142,4 @@ class _Carrier:
 
 
 def _node(op_type: str, inputs: list[str], output: str) -> NodeProto:
-    return NodeProto(op_type=op_type, input=inputs, output=[output], name=f"{inputs[0]}_to_{output}")
+    return NodeProto(op_type=op_type, input=inputs, output=[output])

@@ -125,6 +125,7 @@ def _to_qdq(model: ModelProto, nodes: Sequence[NodeProto], keys: Quantize, range
         **_shared_arguments(nodes, keys),
     )
     _keep_the_rest_in_float(result.graph, chosen)
+    _part_gemms_from_float_activations(result.graph, chosen)
     return of_onnxruntime.sort_nodes(result)
 
 
@@ -201,6 +202,18 @@ def _keep_the_rest_in_float(graph: GraphProto, chosen: set[str]) -> None:
     for node in list(graph.node):
         is_layer = node.op_type in ("Conv", "ConvTranspose", "Gemm")
         if is_layer and node.name not in chosen and node.input[0] in dequantized:
+            copy = f"{node.output[0]}_float_input"
+            graph.node.append(barrier(node.input[0], copy))
+            node.input[0] = copy
+
+
+def _part_gemms_from_float_activations(graph: GraphProto, chosen: set[str]) -> None:
+    """Unless a Q follows a Gemm's Relu or Clip, onnxruntime fuses the two into a kernel that is float."""
+    read_in_float = {name for it in graph.node if it.op_type != "QuantizeLinear" for name in it.input}
+    read_in_float.update(it.name for it in graph.output)
+    gemms = {it.output[0] for it in graph.node if it.op_type == "Gemm" and it.name in chosen}
+    for node in list(graph.node):
+        if node.op_type in ACTIVATIONS and node.input[0] in gemms and node.output[0] in read_in_float:
             copy = f"{node.output[0]}_float_input"
             graph.node.append(barrier(node.input[0], copy))
             node.input[0] = copy
