@@ -88,6 +88,7 @@ class ComparisonMetrics(Struct, kw_only=True):
     subject: str = "int8"  # the target under test
     definitions: list[Metric] = []  # the first is the headline
     gates: list[Limit] = []
+    bounds: dict[str, float] = {}  # the gates on `speedup`, `int8_share` and the count of `float_kernels`
     integer_kernels: dict[str, int] = {}  # by op type
     float_kernels: list[str] = []  # nodes with quantized weights that ran in float
     int8_share: float | None = None  # of the products' weights

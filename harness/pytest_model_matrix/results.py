@@ -63,6 +63,7 @@ class Result(Struct, kw_only=True):
     outcome: Outcome
     reason: str = ""
     seconds: float = 0.0
+    timeout: float | None = None
     metrics: dict[str, Any] = {}
     inputs: Inputs | None = None
     notes: list[str] = []  # remarks that leave the verdict as it is

@@ -10,6 +10,7 @@ from pytest_model_matrix.measures import Limit, Metric
 from pytest_model_matrix.report.baseline import changes_since
 from pytest_model_matrix.report.drift import DriftJudge
 from pytest_model_matrix.report.merge import merge
+from pytest_model_matrix.report.readings import readings
 from pytest_model_matrix.results import Inputs, Report, Shard
 
 
@@ -26,7 +27,7 @@ def test_changes_since_a_baseline_come_most_urgent_first():
         (
             "worse",
             "loss",
-            "top-1 of int8 90.00% → 89.50%; loss of top-1 against fp32 0.30 points → 0.80 points",
+            "top-1 of int8 90.00% → 89.50%; loss of top-1 against fp32 0.30 → 0.80 points",
         ),
         ("now skipped", "off", "passed → skipped"),
         ("not in this run", "gone", "was passed"),
@@ -39,6 +40,25 @@ def test_changes_since_a_baseline_come_most_urgent_first():
 def test_a_shard_does_not_miss_the_tests_of_other_shards():
     shard = Report(tests=[result("a")], shard=Shard(1, 2, "f", 2))
     assert changes_since(shard, Report(tests=[result("a"), result("b")])) == []
+
+
+def test_a_gate_of_any_sort_stands_beside_its_number():
+    test = comparison("a", quant=900, seconds=2, timeout=60)
+    limits = [
+        Limit(metric="top1", rule="max_loss", value=0.02, relative=True, key="", target="quant"),
+        Limit(metric="top1", rule="min", value=0.8, key=""),
+    ]
+    test.metrics |= {"gates": msgspec.to_builtins(limits), "int8_share": 1.0}
+    test.metrics["bounds"] = {"int8_share": 0.9, "speedup": 1.5}
+
+    assert {it.gauge.title: it.gate for it in readings(test).values() if it.gate} == {
+        "duration": 60,
+        "share in int8": 0.9,
+        "top-1 of int8": 0.8,
+        "loss of top-1 against fp32": 0.01,
+        "loss of top-1 against quant": pytest.approx(0.018),
+        "speed-up against fp32": 1.5,
+    }
 
 
 def moves(before, now):

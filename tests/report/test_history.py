@@ -75,9 +75,11 @@ def test_tests_that_broke_vanished_came_back_or_changed_their_file(history):
         yield result("broke", "failed" if day else "passed")
         yield result("moved", nodeid=f"{day}.yaml::moved", metrics={"size": day % 2})
         yield result("blind", metrics={"size": None if day else 1})
+        yield from [result("born red", "crashed")] if day else []
         yield from [result("gone")] if day < 2 else []
 
     assert history([night(day, *tests(day)) for day in range(3)])[:-1] == [
+        *("newly red: born red: crashed, and has never passed", "    first on 1970-01-02"),
         *("newly red: broke: passed → failed", "    first on 1970-01-02"),
         *("not in this run: gone: was passed", "    first on 1970-01-03"),
         *("no longer measured: blind: size", "    first on 1970-01-02"),
@@ -115,5 +117,6 @@ def test_a_report_of_the_first_release_opens_whole_everywhere(harness):
     worse = "unlabelled: cosine against fp32 0.9363 → 0.9100"
     assert f"worse  {worse}" in harness("merge", "later.json", "--baseline", VERSION_1)[1]
     code, out = harness("history", VERSION_1, "later.json", "--html=nights.html")
-    assert (code, out.splitlines()[0]) == (0, f"worse: {worse}")
+    assert code == 0
+    assert f"worse: {worse}" in out
     assert all(test["nodeid"] in Path("nights.html").read_text("utf-8") for test in old["tests"])

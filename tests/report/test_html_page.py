@@ -199,7 +199,7 @@ def test_the_history_draws_each_number_against_its_gate(show):
     loss.press("ArrowLeft")
     expect(loss.locator(".reading b")).to_have_text("0 points")
     page.click("#flaky a")
-    expect(page.locator("#test-1 figcaption")).to_have_text([text, "duration"])
+    expect(page.locator("#test-1 figcaption")).to_have_text([text])
     expect(page.locator("img")).to_have_count(0)
 
 

@@ -75,7 +75,8 @@ def move_of(gauge: Gauge, before: float, now: float, scale: float = 0.0) -> Move
     size = (
         abs(now - before) / (max(abs(before), abs(now), scale) or 1) * (MINOR_WEIGHT if gauge.is_minor else 1)
     )
-    return Move(trend, f"{gauge.title} {gauge.shown(before)} → {gauge.shown(now)}", size)
+    earlier = gauge.metric.shown_loss(before) if gauge.is_loss else gauge.shown(before)
+    return Move(trend, f"{gauge.title} {earlier} → {gauge.shown(now)}", size)
 
 
 def pair_up(report: Report, baseline: Report) -> list[tuple[Result | None, Result | None]]:

@@ -34,6 +34,9 @@ class DriftJudge:
             why = "the baseline lacks this test" if self._file else "no baseline was given"
             result.notes.append(UNCHECKED + why)
             return
+        if before.nodeid != result.nodeid:
+            remark = f"max_drift is measured from {before.nodeid or before.name}, which has the same name"
+            result.notes = [*dict.fromkeys([*result.notes, remark])]
         earlier, present = readings(before), readings(result).values()
         problems, lacking = [], []
         for limit in limits:

@@ -105,7 +105,7 @@ class History:
             Finding(it, sorted(self._shifts(it), key=lambda shift: shift.move.urgency), self._flakiness(it))
             for it in self._records.values()
         ]
-        found.sort(key=lambda it: (it.record.name, it.record.nodeid))
+        found.sort(key=lambda it: (not it.flakiness, it.record.name, it.record.nodeid))
         return sorted(found, key=lambda it: it.shifts[0].move.urgency if it.shifts else (len(Trend), 0))
 
     def when(self, step: Step) -> str:
@@ -143,6 +143,8 @@ class History:
                 since = next(night for night, _ in ran if night > before)
                 move = Move(outcome_trend(was, outcome), f"{was} → {outcome}")
                 yield Shift(move, self._step(record, before, since))
+            elif outcome.is_red:
+                yield Shift(Move(Trend.BROKE, f"{outcome}, and has never passed"), Step(ran[0][0], []))
         for key, series in record.series.items():
             gauge, end = series.gauge, len(series.values) - 1
             if shift := (self._timing_shift if gauge.is_timing else self._shift)(record, series):

@@ -77,6 +77,7 @@ def _contents(report: Report, baseline: Report | None) -> dict[str, Any]:
     tables = comparison_tables(tests)
     for table in tables:
         table.rows.sort(key=lambda row: not row.result.outcome.is_red)
+    tables.sort(key=lambda table: (not table.rows[0].result.outcome.is_red, -len(table.rows)))
     numbers = {id(test): number for number, test in enumerate(tests)}
     earlier = {id(now): before for before, now in pair_up(report, baseline) if before} if baseline else {}
     names = Counter(test.name for test in tests)
@@ -138,7 +139,8 @@ def _chart(series: Series, shift: Shift | None) -> list[object]:
         return [float(f"{factor * it:.{digits}g}") if isinstance(it, float | int) else it for it in runs]
 
     moved = shift and [shift.first.night, shift.move.trend]
-    return [printable(gauge.title), printable(unit), drawn(series.values), drawn(series.gates), moved]
+    title = printable(gauge.title)
+    return [title, printable(unit), drawn(series.values), drawn(series.gates), moved, gauge.is_timing]
 
 
 def _environment() -> jinja2.Environment:

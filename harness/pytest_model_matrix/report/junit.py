@@ -14,9 +14,10 @@ from pytest_model_matrix.results import Outcome, Report, Result
 
 
 def properties(result: Result) -> list[tuple[str, str]]:
-    """The outcome, a `label` for each label, and the metrics under dotted names such as `int8.top1`."""
+    """The outcome, each `label` and `note`, and the metrics under dotted names such as `int8.top1`."""
     pairs = [("outcome", result.outcome.value), *(("label", label) for label in result.labels)]
     pairs += [("reused", "true")] if result.reused else []
+    pairs += [("note", note) for note in result.notes]
     pairs += flatten(result.metrics)
     return [(printable(name), printable(value)) for name, value in pairs]
 

@@ -16,7 +16,7 @@ from pytest_model_matrix.tasks import DEFAULT_TASK
 # A timing counts as changed when it differs by both, since less is noise on a CI machine.
 TIME_FACTOR = 2.0
 TIME_SECONDS = 1.0
-DECLARATIONS = ("subject", "definitions", "gates")
+DECLARATIONS = ("subject", "definitions", "gates", "bounds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +72,12 @@ _OF_THE_PROOF = (_INTEGER.key, _FLOAT.key, _SHARE.key)
 def readings(result: Result) -> dict[str, Reading]:
     """By key. A number that is missing or not finite has none."""
     metrics = result.metrics
-    found = [Reading(DURATION, result.seconds)] if result.outcome.succeeded and result.is_timed else []
+    is_timed = result.outcome.succeeded and result.is_timed
+    found = [Reading(DURATION, result.seconds, result.timeout)] if is_timed else []
     if metrics:
-        found += _of_the_proof(metrics)
-        if layout := _comparison_layout(metrics):
+        layout = _comparison_layout(metrics)
+        found += _of_the_proof(metrics, layout.bounds if layout else {})
+        if layout:
             # The rates of a test that is over in a moment are all noise.
             found += layout.read(metrics, with_rates=result.is_timed and result.seconds >= TIME_SECONDS)
         else:
@@ -87,14 +89,14 @@ def declared_limits(result: Result) -> Sequence[Limit]:
     return _declared(_declarations(result.metrics)).gates if "gates" in result.metrics else ()
 
 
-def _of_the_proof(metrics: Mapping[str, Any]) -> Iterator[Reading]:
+def _of_the_proof(metrics: Mapping[str, Any], bounds: Mapping[str, float]) -> Iterator[Reading]:
     integer, in_float = metrics.get(_INTEGER.key), metrics.get(_FLOAT.key)
     if isinstance(integer, dict) and isinstance(in_float, list):
         count = sum(_number(it) or 0 for it in integer.values())
         yield Reading(_INTEGER, count)
-        yield Reading(_FLOAT, len(in_float), scale=count + len(in_float))
+        yield Reading(_FLOAT, len(in_float), bounds.get(_FLOAT.key), scale=count + len(in_float))
     if (share := _number(metrics.get(_SHARE.key))) is not None:
-        yield Reading(_SHARE, share)
+        yield Reading(_SHARE, share, bounds.get(_SHARE.key))
 
 
 class _Layout:
@@ -102,7 +104,7 @@ class _Layout:
 
     def __init__(self, about: ComparisonMetrics, references: Sequence[str]) -> None:
         self._subject, self._references = about.subject, references
-        self._limits = about.gates
+        self._limits, self.bounds = about.gates, about.bounds
         self._values: dict[tuple[bool, str], list[tuple[Gauge, float | None]]] = {}
         self._losses: list[tuple[str, Gauge]] = []
         # Reports from before there were tasks are all of the default one.
@@ -163,7 +165,8 @@ class _Layout:
             for reference, gauge in self._speedups.items():
                 ratio = _number(pairs[reference].get(gauge.metric.name))
                 if ratio and not metrics[reference].get("cached"):
-                    yield Reading(gauge, ratio)
+                    is_gated = reference == self._references[0]
+                    yield Reading(gauge, ratio, self.bounds.get(gauge.metric.name) if is_gated else None)
 
 
 def _bound(metric: Metric, limits: Sequence[Limit]) -> float | None:

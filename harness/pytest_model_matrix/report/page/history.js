@@ -5,6 +5,7 @@ const nights = Array.from(document.querySelectorAll(".night"), (night) => night.
 const TONES = { passed: "good", flaky: "warn", skipped: "quiet", xfailed: "quiet" };
 const TRENDS = { worse: "bad", slower: "warn", "no longer measured": "warn", better: "good", faster: "good" };
 const HEIGHT = 100;
+const FAR = 5;
 
 function make(tag, attributes, ...children) {
   const isSvg = ["svg", "path", "rect", "title"].includes(tag);
@@ -21,6 +22,11 @@ function byNight(runs) {
   return nights.map((_, night) => values[night] ?? null);
 }
 
+function withUnit(value, unit) {
+  const digits = Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 };
+  return value.toLocaleString("en", digits) + (["", "%", "x"].includes(unit) ? "" : " ") + unit;
+}
+
 function plot(className, height, label, ...children) {
   const viewBox = `0 0 ${nights.length} ${height}`;
   return make("svg", { class: className, viewBox, preserveAspectRatio: "none", role: "img", "aria-label": label }, ...children);
@@ -32,19 +38,21 @@ function steps(values, y) {
   return values.map((value, night) => (value === null ? "" : stretch(value, night))).join("");
 }
 
-function chart([title, unit, valueRuns, gateRuns, moved]) {
+function chart([title, unit, valueRuns, gateRuns, moved, isTiming]) {
   const [values, gates] = [valueRuns, gateRuns].map(byNight);
-  const known = [...values, ...gates].filter((value) => value !== null);
+  let known = [...values, ...gates].filter((value) => value !== null);
+  if (isTiming) {
+    // From zero, so that noise looks small; and without a timeout that is far off, which would flatten it.
+    const reach = FAR * Math.max(...values);
+    known = [0, ...known.filter((value) => value <= reach)];
+  }
   const [low, high] = [Math.min(...known), Math.max(...known)];
   const y = (value) => (high === low ? HEIGHT / 2 : (HEIGHT * (high - value)) / (high - low));
-  const shown = (value) => {
-    const number = value.toLocaleString("en", Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 });
-    return number + (unit.length > 1 || unit === "s" ? " " : "") + unit;
-  };
+  const shown = (value) => withUnit(value, unit);
   const drawing = plot(
     "plot", HEIGHT, `${title}, between ${shown(low)} and ${shown(high)}`,
     make("path", { class: "moved", d: moved ? `M${moved[0]} 0V${HEIGHT}` : "" }),
-    make("path", { class: "gate", d: steps(gates, y) }),
+    make("path", { class: "gate", d: steps(gates.map((gate) => (gate > high ? null : gate)), y) }),
     make("path", { class: "value", d: steps(values, y) }),
     make("path", { class: "cursor" }),
   );
@@ -84,7 +92,17 @@ function draw(record) {
   const mark = (outcome, x) =>
     make("rect", { class: TONES[outcome] ?? "bad", x, width: 1, height: 1 }, make("title", {}, `${nights[x]}: ${outcome}`));
   const marks = byNight(outcomes).map((outcome, night) => (outcome ? mark(outcome, night) : ""));
-  data.replaceWith(plot("strip", 1, "its outcome on each night", ...marks), make("div", { class: "charts" }, ...series.map(chart)));
+  const only = (runs) => {
+    const values = new Set(runs.filter((item) => typeof item === "number"));
+    return values.size === 1 ? [...values][0] : null;
+  };
+  const flat = series.filter(([, , values, gates, moved]) => !gates.length && !moved && only(values) !== null);
+  const listed = flat.map(([title, unit, values]) => `${title} ${withUnit(only(values), unit)}`);
+  data.replaceWith(
+    plot("strip", 1, "its outcome on each night", ...marks),
+    make("div", { class: "charts" }, ...series.filter((one) => !flat.includes(one)).map(chart)),
+    flat.length ? make("p", { class: "muted flat" }, `Never moved: ${listed.join(" · ")}`) : "",
+  );
 }
 
 document.addEventListener("toggle", (event) => draw(event.target), true);
