@@ -6,6 +6,7 @@ import os
 import platform
 import shlex
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ _INT8_FEATURES = (
     "avx2", "avx512bw", "avx_vnni", "avx_vnni_int8", "avx512_vnni", "amx_int8",
     "asimddp", "i8mm", "svei8mm", "sme",
 )  # fmt: skip
+_CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _DISTRIBUTIONS = {"PIL": "[Pp]illow"}
 
 
@@ -28,22 +30,40 @@ def child_environment() -> dict[str, str]:
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+    return min([cores, *cpu_quotas(*_CONTROL_GROUPS)])
 
 
 def cpu_quotas(membership: Path, mount: Path) -> list[int]:
     """The quotas, in whole cores, of this process's control groups and their ancestors."""
     quotas = []
+    for folder in _control_groups(membership, mount):
+        version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        limit = (_read(folder / "cpu.max") or version_1).split()
+        if len(limit) == 2 and limit[0].isdigit():
+            quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
+    return quotas
+
+
+def memory() -> tuple[int, int]:
+    """The bytes that this process holds, and those that it could still get within its container's limit."""
+    import psutil
+
+    used = psutil.Process().memory_info().rss
+    return used, min([psutil.virtual_memory().available, *(limit - used for limit in _memory_limits())])
+
+
+@cache
+def _memory_limits() -> list[int]:
+    names = ("memory.max", "memory.limit_in_bytes")
+    texts = (_read(folder / name).strip() for folder in _control_groups(*_CONTROL_GROUPS) for name in names)
+    return [int(text) for text in texts if text.isdigit()]
+
+
+def _control_groups(membership: Path, mount: Path) -> Iterator[Path]:
     for line in _read(membership).splitlines():
         _, controllers, group = line.split(":", 2)
         own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = mount / controllers / level
-            version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
-            limit = (_read(folder / "cpu.max") or version_1).split()
-            if len(limit) == 2 and limit[0].isdigit():
-                quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
-    return quotas
+        yield from (mount / controllers / level for level in (own, *own.parents))
 
 
 def arch() -> str:

@@ -148,6 +148,8 @@ class Options:
         _wrapper)
     interactive: bool = _flag(
         "running", "give each command the terminal, as for a debugger", harness="--interactive")
+    reuse: bool = _flag(
+        "running", "do not run a built-in kind that has passed with the same inputs", harness="--reuse")
     allow_none: bool = _flag("running", "pass although no test executes", hidden=True)
     record: bool = _flag("running", "write the files that golden tests expect", harness="--record")
 

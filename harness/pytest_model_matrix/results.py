@@ -56,6 +56,7 @@ class Verdict(Struct):
     raised: list[str] = []  # the names of the class of a kind's unexpected exception, and of its bases
     inputs: Inputs | None = None
     reused: bool = False
+    reuse_key: str = ""  # of a pass that a later run may reuse
 
 
 class Result(Struct, kw_only=True):

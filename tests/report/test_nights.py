@@ -103,7 +103,10 @@ def test_each_of_the_four_is_named_as_worse_with_its_cause(nights, folder):
         ("cosine", "cosine against fp32 0.9995 → 0.9363", ["another model file (quant_model)"]),
         ("labels", "top-1 of int8 98.00% → 92.00%", ["other data (dataset)"]),
     ]
-    assert "kernels: integer kernels 38 → 2; kernels left in float 0 → 36; share in int8 100.00% → " in second.out
+    assert (
+        "kernels: integer kernels 38 → 2; kernels left in float 0 → 36; share in int8 100.00% → "
+        in second.out
+    )
     assert "with another model file (fp32_model)" in second.out
 
 

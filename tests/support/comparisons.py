@@ -38,6 +38,7 @@ class Bench:
         self.folder = folder
         self.cache = cache or folder / "cache"
         self.context = None
+        self.loan_file = ""
         self.on_stage = lambda text: None
 
     def __truediv__(self, name):
@@ -73,7 +74,7 @@ class Bench:
             keys["dataset"] = {"format": "npz", "path": keys["dataset"]}
         out = Path(tempfile.mkdtemp(dir=self.folder))
         context = Context(name="test", root=self.folder, out=out, cache=Cache(self.cache))
-        context.stage = self.on_stage
+        context.stage, context.loan_file = self.on_stage, str(self.loan_file)
         self.context = context
         failure = None
         try:

@@ -1,6 +1,7 @@
 """What a kind is given beside its keys, and how it reports more than a pass or a failure."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from pytest_model_matrix.options import Options
-from pytest_model_matrix.results import Inputs, Outcome, Verdict
+from pytest_model_matrix.results import Inputs, Outcome, Result, Verdict
 
 if TYPE_CHECKING:
     from pytest_model_matrix.store.cache import Cache
@@ -36,6 +37,13 @@ class Context:
     failure: str | None = None  # set by `record_failure`
     journal_file: Path | None = None  # None when a kind is called directly, with no runner to tell
 
+    # For the built-in kinds.
+    loan_file: str = ""  # its size is the number of idle slots that the test may use
+    decoded: str = ""  # a folder that lasts for the run, if other tests read the same dataset
+    conditions: str = ""  # a digest of what the runner sets beside the keys, such as the timeout
+    reuse_key: str = ""
+    reused: bool = False
+
     def note(self, text: str) -> None:
         """Add a remark to the report. It leaves the verdict as it is."""
         self.notes.append(encodable(text))
@@ -53,9 +61,22 @@ class Context:
         self.failure = message
         self.record(Outcome.FAILED, message)
 
+    def spare_cores(self) -> int:
+        try:
+            return os.stat(self.loan_file).st_size
+        except OSError:
+            return 0
+
+    def reuse(self, earlier: Result) -> None:
+        self.metrics, self.inputs, self.notes = earlier.metrics, earlier.inputs or Inputs(), earlier.notes
+        self.reused = True
+        day = time.strftime("%Y-%m-%d", time.gmtime(earlier.started))
+        self.note(f"reused: passed with the same inputs on {day}, and not run again")
+
     def record(self, outcome: Outcome, reason: str = "", raised: Sequence[str] = ()) -> None:
         """Write a verdict down. This is the child's business: a kind returns or raises."""
         verdict = Verdict(outcome, encodable(reason), self.metrics, self.notes, [*raised], self.inputs)
+        verdict.reused, verdict.reuse_key = self.reused, self.reuse_key
         self._write(JournalLine(verdict=verdict))
 
     def _write(self, entry: JournalLine) -> None:

@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,6 +34,9 @@ def run(call_file: str) -> NoReturn:
         options=call.options,
         cache=Cache(Path(call.cache), Path(call.computed_cache)),
         journal_file=Path(call.journal),
+        loan_file=call.loan_file,
+        decoded=call.decoded,
+        conditions=call.conditions,
     )
     own_pid = os.getpid()
     verdict = _judge(call, context)
@@ -84,7 +87,8 @@ def _call(call: Call, context: Context) -> None:
         keys = msgspec.convert(call.keys, load_object(call.keys_type))
     except msgspec.ValidationError as error:
         raise SetupError(f"its keys are not valid with their names filled in: {error}") from None
-    returned = function(keys, context)
+    with load_object(call.around)(keys, context) if call.around else nullcontext():
+        returned = function(keys, context)
     if returned is not None:
         # `return False`, a generator or a coroutine would otherwise pass with nothing checked.
         raise SetupError(

@@ -31,6 +31,8 @@ class Samples(ABC):
 
     class_names: Sequence[str] = ()  # in the model's order, if the dataset has them
 
+    decoded = ""  # a folder in which the tests of a run may leave each other what is costly to decode
+
     def __init__(self, source: str, count: int, labels: Labels | Sequence[Any] | Array | None = None) -> None:
         if count == 0:
             raise SetupError(f"{source}: the dataset is empty: it holds no samples")

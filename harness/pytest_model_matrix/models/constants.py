@@ -1,10 +1,13 @@
 """The tensors that a graph computes from its weights alone, and a QDQ model run in float with them."""
 
+import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_model_matrix.models.kernels import QDQ_OPS
+from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.models.kernels import QDQ_OPS, count_kernels, holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.proto import (
@@ -13,12 +16,15 @@ from pytest_model_matrix.models.proto import (
     NodeProto,
     TensorProto,
     all_graphs,
+    all_nodes,
     subgraphs,
 )
-from pytest_model_matrix.models.sessions import Session, open_session
+from pytest_model_matrix.models.sessions import WEIGHTS_FILE_ENTRY, Session, open_session
 
 # Planning memory from the first run would mean allocating all of it again for the second.
 AS_STORED = RuntimeKeys(level="off", session_options={"enable_mem_pattern": "false"})
+_UNFUSED = RuntimeKeys(session_options={**AS_STORED.session_options, "session.disable_quant_qdq": "1"})
+_MANY_WEIGHTS = 1 << 19  # with fewer, there are too few channels for the quicker convolutions
 ELEMENT_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16}
 
 # What exporters put between a stored weight and its reader.
@@ -90,6 +96,34 @@ def prune(graph: GraphProto) -> None:
         for position in reversed(range(len(entries))):
             if entries[position].name in unused:
                 del entries[position]
+
+
+def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Session | None:
+    """The simulation on quicker float convolutions, which sum in another order.
+
+    None where it gains nothing, and unless the graph that runs has every rounding and no integer kernel.
+    """
+    stored = load_model(file, weights=False)
+    if count_kernels(stored.graph).float_weights < _MANY_WEIGHTS or stored.functions:
+        return None
+    if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
+        return None
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, suppress(Failure):
+        saved, config = Path(folder, "simulated.onnx"), {WEIGHTS_FILE_ENTRY: "weights"}
+        session = open_session(file, _UNFUSED, threads=threads, optimized=saved, config=config)
+        running = load_model(saved, weights=False)
+        if _roundings(running) == _roundings(stored) and not any(
+            map(holds_integers, all_nodes(running.graph))
+        ):
+            return session
+    return None
+
+
+def _roundings(model: ModelProto) -> list[str]:
+    """The tensors that it quantizes as it runs. Those of weights may be folded into constants."""
+    constants = Constants(model.graph)
+    rounded = (node.output[0] for node in all_nodes(model.graph) if node.op_type == "QuantizeLinear")
+    return sorted(name for name in rounded if name not in constants)
 
 
 def open_simulated(file: Path, threads: int, *, many_runs: bool = True) -> Session:

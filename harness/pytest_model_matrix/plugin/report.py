@@ -108,7 +108,7 @@ class Reporter:
             self._config.cache.set(UNFINISHED_KEY, unfinished)
         if is_red(report) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        timed = [it for it in report.tests if it.kind != ORDINARY and it.outcome.is_timed]
+        timed = [it for it in report.tests if it.kind != ORDINARY and it.is_timed]
         if timed:
             seconds = {it.nodeid: round(it.seconds, 2) for it in timed}
             add_to_history(project_folder(self._config), seconds)

@@ -3,11 +3,12 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, TypeVar
 
+from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.run.jobs import Supervisor
 from pytest_model_matrix.run.slots import Admission, Claim, MachineLocks
 from pytest_model_matrix.store.files import POLL_SECONDS, Cancelled
@@ -45,6 +46,9 @@ class Dispatcher:
             if claim.step:
                 claim.step.has_started = True
             self._threads.submit(self._work, claim, lane)
+
+    def running(self) -> Iterator[Step]:
+        return (claim.step for claim in self._busy.values() if claim.step)
 
     def in_a_slot(self, work: Callable[["Lane"], T]) -> T:
         """From another thread: wait for a slot, and do `work` in it."""

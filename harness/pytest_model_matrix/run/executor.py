@@ -32,6 +32,7 @@ from pytest_model_matrix.run.folder import RunFolder, excerpt
 from pytest_model_matrix.run.jobs import Exit, Job, Supervisor
 from pytest_model_matrix.run.model_builds import ModelBuilds
 from pytest_model_matrix.run.resources import Ready, lookup
+from pytest_model_matrix.run.shortcuts import Shortcuts
 from pytest_model_matrix.run.verdicts import judge_call, judge_command
 from pytest_model_matrix.run.watch import OFTEN, Attempt, Watch
 from pytest_model_matrix.store.cache import Cache
@@ -56,6 +57,7 @@ def result_of(step: Step, verdict: Verdict) -> Result:
         metrics=verdict.metrics,
         notes=verdict.notes,
         inputs=verdict.inputs,
+        reused=verdict.reused,
     )
 
 
@@ -73,7 +75,10 @@ class Servers:
 
 
 class Executor:
-    def __init__(self, settings: RunSettings, cache: Cache, folder: RunFolder, watch: Watch) -> None:
+    def __init__(
+        self, settings: RunSettings, cache: Cache, folder: RunFolder, watch: Watch, shortcuts: Shortcuts
+    ) -> None:
+        self._shortcuts = shortcuts
         self._watch = watch
         self._settings = settings
         self._cache = cache
@@ -109,11 +114,12 @@ class Executor:
         elif failures and verdict.outcome is Outcome.SKIPPED:
             verdict = earlier[-1]  # a skip does not take a failure back
         result = result_of(step, verdict)
+        result.started = started
+        self._shortcuts.keep(verdict, result)
         result.notes += dict.fromkeys(note for it in ready.values() for note in it.notes)
         if self._settings.review:
             self._settings.review(result)
         result.attempts = len(earlier) + 1
-        result.started = started
         result.seconds = time.time() - started if earlier else exit.seconds
         result.lane = self._settings.worker or str(lane.number)
         result.peak_memory = exit.peak_memory
@@ -165,6 +171,12 @@ class Executor:
         job = Job(work=work, env=env, cwd=cwd, log=log, timeout=timeout, keep_leftovers=keep)
         if isinstance(keys, ProcessKeys):
             return self._run_command(step, keys, job, lane)
+        self._shortcuts.allow(step, keys, job)
+        if recall := self._shortcuts.recall_job(step, job):
+            exit = lane.supervisor.run(recall)
+            verdict = judge_call(recall, exit)
+            if verdict.reused or exit.interrupted or exit.timed_out:
+                return verdict, exit
         exit = self._watched(Attempt(step, log, lane.supervisor), job)
         return judge_call(job, exit), exit
 

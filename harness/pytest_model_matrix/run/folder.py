@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import stat
 import threading
 import time
@@ -74,6 +75,14 @@ class RunFolder:
         self._logs.add(log)
         return log
 
+    def loan(self, id: str) -> str:
+        return f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.loan"
+
+    @property
+    def decoded(self) -> Path:
+        """Samples that one test has decoded for the others."""
+        return self.path / "decoded"
+
     def set_aside(self, id: str, attempt: int) -> None:
         """Keep what an attempt left, out of the next one's sight."""
         _mask_log(self.log(id))
@@ -85,6 +94,7 @@ class RunFolder:
         for log in self._logs:  # builds and servers write to theirs with no excerpt to follow
             _mask_log(log)
             _mask_log(f"{log}.journal")
+        shutil.rmtree(self.decoded, ignore_errors=True)
         self._make_removable()
         self._tidying.join()
         if self._in_use:

@@ -19,8 +19,10 @@ from pytest_model_matrix.run.dispatcher import Dispatcher
 from pytest_model_matrix.run.executor import Executor, Servers, result_of
 from pytest_model_matrix.run.folder import RunFolder
 from pytest_model_matrix.run.jobs import require_proc
+from pytest_model_matrix.run.loans import Loans
 from pytest_model_matrix.run.model_builds import DERIVE
 from pytest_model_matrix.run.resources import Ready, Resources, when_all_done
+from pytest_model_matrix.run.shortcuts import REUSE, Shortcuts
 from pytest_model_matrix.run.slots import Claim, MachineLocks
 from pytest_model_matrix.run.verdicts import describe_leftovers
 from pytest_model_matrix.run.watch import Listener, Watch
@@ -52,7 +54,10 @@ class Runner:
         )
         self._resources = Resources(settings, self.cache, self._folder, self._dispatcher, progress)
         self.watch = Watch(listener or Listener())
-        self._executor = Executor(settings, self.cache, self._folder, self.watch)
+        shortcuts = Shortcuts(steps, options, self.cache, self._folder)
+        self._executor = Executor(settings, self.cache, self._folder, self.watch, shortcuts)
+        self._loans = None if settings.worker else Loans(self._folder)  # its idle slots are others'
+        self._reuses = options.reuse
         self._waiting: dict[Step, int] = {}  # each open step, and how many things it still waits for
         self._finished: deque[Step] = deque()
         self._servers: dict[Servers, tuple[Step, set[Step]]] = {}  # who left them, and who still needs them
@@ -78,6 +83,8 @@ class Runner:
                 while self._finished:
                     yield self._finished.popleft()
             else:
+                if self._loans:
+                    self._loans.settle(self._dispatcher.running(), self._dispatcher.admission.idle)
                 self.watch.look()
                 self._dispatcher.handle_next_event(self.watch.patience)
 
@@ -134,9 +141,8 @@ class Runner:
             self._is_warm = True
             models = [first.matrix.models[name] for space, name in first.test.uses if space == "models"]
             derives = any(isinstance(model, DerivedModel) for model in models)
-            self._dispatcher.warm(
-                len(steps), (*first.test.kind.preload, *(DERIVE.preload if derives else ()))
-            )
+            modules = () if self._reuses else first.test.kind.preload
+            self._dispatcher.warm(len(steps), (REUSE, *modules, *(DERIVE.preload if derives else ())))
 
     def _requests(self, step: Step) -> dict[Resource, Future[Ready]]:
         if step.skip is not None or not step.test.uses:

@@ -38,6 +38,10 @@ class Admission:
         self._parked: dict[str, list[Claim]] = defaultdict(list)  # by the lock that they wait for
         self._in_use: Counter[tuple[str, str]] = Counter()  # slots, by kind of device and id
 
+    @property
+    def idle(self) -> int:
+        return self._free
+
     def push(self, claim: Claim) -> None:
         heapq.heappush(self._queue, claim)
 

@@ -72,8 +72,13 @@ class Cache:
             self._lease.add(entry.name)
             self._handed_out.add(entry)
 
+    def replace(self, entry: Entry, build: Build, label: str) -> None:
+        """Make an entry that is not for this process to use, in the place of any that is there."""
+        with locked(entry.lock_file, NEVER):
+            entry.create(build, label, NEVER)
+
     def withdraw(self, entry: Entry) -> None:
-        """Remove an entry that this process has just made, and that nobody has been told of."""
+        """Remove an entry whose folder nobody has been handed to keep."""
         self._handed_out.discard(entry)
         with locked(entry.lock_file, NEVER):
             entry.discard()

@@ -1,9 +1,12 @@
 """Reading the format `images`."""
 
+import io
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import cast
 
 import numpy as np
 
@@ -15,9 +18,12 @@ from pytest_model_matrix.datasets.pictures import SUFFIXES, open_picture, pixels
 from pytest_model_matrix.datasets.rows import only_input, prepare
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.errors import SetupError, suggest
+from pytest_model_matrix.store.digests import key_digest
+from pytest_model_matrix.store.files import replace_contents, stamp_of
 
 # What file managers and archivers leave behind, beside names that start with a dot.
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
+_MOST_SHARED_BYTES = 1 << 30  # of one dataset, on disk until the run ends
 _FILE_AND_LABEL = re.compile(r'"?(?P<file>.+?\.\w+)"?[\s,;]+"?(?P<label>[^\s,;"][^."]*(?:\.0+)?)"?')
 
 
@@ -32,7 +38,7 @@ class ImageSamples(Samples):
         pictures: list[Array] = []
         for index in indices:
             file = os.path.join(keys.path, self._files[index])
-            picture = prepare(_read_picture(file, keys, target)[np.newaxis], keys, target)
+            picture = prepare(self._pixels(index, file, target)[np.newaxis], keys, target)
             pictures.append(fit(picture, target, f"{file} (see 'resize' and 'crop')"))
             if pictures[-1].shape != pictures[0].shape:
                 raise SetupError(
@@ -43,6 +49,22 @@ class ImageSamples(Samples):
 
     def describe(self, index: int) -> str:
         return self._files[index]
+
+    def _pixels(self, index: int, file: str, target: ModelInput) -> Array:
+        if not self.decoded:
+            return _read_picture(file, self._keys, target)
+        shared = None
+        with suppress(OSError):
+            key = ascii([file, stamp_of(file, os.stat(file)), self._keys, target.shape])
+            shared = Path(self.decoded, key_digest(key))
+            return cast(Array, np.load(shared))
+        pixels = _read_picture(file, self._keys, target)
+        if shared and index * pixels.nbytes < _MOST_SHARED_BYTES:
+            np.save(contents := io.BytesIO(), pixels)
+            with suppress(OSError):
+                shared.parent.mkdir(exist_ok=True)
+                replace_contents(shared, contents.getvalue())
+        return pixels
 
 
 def open_samples(keys: Images) -> Samples:

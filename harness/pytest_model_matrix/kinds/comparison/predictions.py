@@ -1,9 +1,9 @@
 """One pass over a dataset: a batch is read once and given to each target, whose outputs become records."""
 
 import dataclasses
+import functools
 import math
 import shutil
-import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -16,7 +16,9 @@ import numpy as np
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, fixed_batch_size, model_inputs
 from pytest_model_matrix.datasets.samples import Batch, batches
 from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.kinds.comparison.cores import in_order
 from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload, check_block, joined, require_no_nan
+from pytest_model_matrix.kinds.comparison.stages import Stages
 from pytest_model_matrix.tasks.task import Block, Records, Values, as_records
 
 # What is noted of every output, whatever the task.
@@ -27,8 +29,9 @@ _TRACE_FILE, _RECORDS_FILE, _KEPT_FILE = "trace.bin", "records.bin", "kept.bin"
 _MOST_BATCHES = 64
 _MOST_OUTPUT_VALUES = 1 << 16
 _MOST_INPUT_VALUES = 1 << 21
-_STAGE_SECONDS = 1.0
-_LOG_SECONDS = 15.0
+
+_Stretch = Sequence[Sequence[Batch]]  # each item has a batch from each view
+_Outcome = tuple[dict[str, "_Part"], dict[str, list[Values]]]  # by target, and the whole pairs by reference
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,16 @@ class Predictions:
         return float(len(timed) / timed.sum()) if timed.any() else None
 
 
+@dataclass(frozen=True)
+class _Part:
+    """What one target gave for one stretch."""
+
+    trace: Array
+    records: Records
+    kept: list[Array]
+    values: int  # in all of its outputs
+
+
 class _Recorder:
     """Gathers one target's records."""
 
@@ -73,69 +86,99 @@ class _Recorder:
         self.inputs = tuple(model_inputs(runner.session))
         self._work = work
         self._folder = folder
-        self._trace = np.zeros(work.count, TRACE)
-        self._parts: list[Records] = []
-        self._batches = 0
+        self._traces: list[Array] = []
+        self._records: list[Records] = []
         folder.mkdir(parents=True, exist_ok=True)
 
-    def run(self, stretch: Sequence[Sequence[Batch]]) -> list[Block]:
-        """Each item of the stretch has a batch from each view."""
-        task, blocks = self._work.task, []
-        for sides in stretch:
+    def run(self, stretch: _Stretch) -> tuple[_Part, list[Block]]:
+        """It changes nothing, so stretches may overlap."""
+        task, blocks, first = self._work.task, [], stretch[0][0].indices[0]
+        trace = np.zeros(stretch[-1][0].indices[-1] + 1 - first, TRACE)
+
+        def trace_of(block: Block) -> Array:
+            return trace[block.indices[0] - first : block.indices[-1] + 1 - first]
+
+        for number, sides in enumerate(stretch):
             (block, *others), seconds = zip(*map(self.runner.run, sides), strict=True)
-            own = self._trace[block.indices[0] : block.indices[-1] + 1]
-            own["batch"], own["seconds"] = self._batches, sum(seconds) / len(own)
-            self._batches += 1
+            own = trace_of(block)
+            own["batch"], own["seconds"] = number, sum(seconds) / len(own)
             blocks.append(dataclasses.replace(block, other_sides=others) if others else block)
         blocks = list(joined(blocks)) if task.joins_batches else blocks
         for block in blocks:
             check_block(block, self._work.samples)
-            own = self._trace[block.indices[0] : block.indices[-1] + 1]
-            rows = list(block.rows())
-            # Adding 0 turns -0.0 into 0.0.
-            own["checksum"] = [zlib.crc32(np.ascontiguousarray(row + 0).data) for row in rows]
+            own, rows = trace_of(block), list(block.rows())
+            own["checksum"] = list(map(_checksum, rows))
             own["size"] = [row.size for row in rows]
             own["width"] = [next((size for size in reversed(row.shape) if size != 1), 1) for row in rows]
-        self._parts.append(_stacked([task.record(block) for block in blocks]))
-        _append_arrays(self._folder / _KEPT_FILE, (kept for block in blocks for kept in task.kept(block)))
-        return blocks
+        records = _stacked([task.record(block) for block in blocks])
+        kept = [kept for block in blocks for kept in task.kept(block)]
+        values = sum(it.size for block in blocks for it in block.outputs.values())
+        return _Part(trace, records, kept, values), blocks
+
+    def add(self, part: _Part) -> None:
+        """In the order of the samples."""
+        if self._traces:
+            part.trace["batch"] += self._traces[-1]["batch"][-1] + 1
+        self._traces.append(part.trace)
+        self._records.append(part.records)
+        _append_arrays(self._folder / _KEPT_FILE, part.kept)
 
     def predictions(self) -> Predictions:
-        return Predictions(self._trace, _stacked(self._parts), self._folder)
+        return Predictions(np.concatenate(self._traces), _stacked(self._records), self._folder)
 
 
 def predict(
-    runners: Sequence[Runner], work: Workload, scratch: Path, stage: Callable[[str], None], subject: str
+    runners: Sequence[Runner],
+    work: Workload,
+    scratch: Path,
+    subject: str,
+    stage: Callable[[str], None],
+    spare_cores: Callable[[], int] | None,
 ) -> tuple[dict[str, Predictions], dict[str, Records]]:
     """Each target's predictions and, for each reference that ran beside the subject, its whole pairs."""
     recorders = {it.target: _Recorder(it, work, scratch / it.target) for it in runners}
-    pairs_whole = bool(work.task.whole_metrics) and subject in recorders
-    wholes: dict[str, list[Values]] = {
-        target: [] for target in recorders if pairs_whole and target != subject
-    }
-    # A model may fix its batch size, and every stretch must end where each target's batch does.
-    step = math.lcm(*(fixed_batch_size(it.inputs) or work.batch_size for it in recorders.values()))
-    progress = _Progress(stage, list(recorders), work.count)
-    start, steps = 0, 1
-    while start < work.count:
-        indices = range(start, min(start + steps * step, work.count))
-        read: dict[tuple[ModelInput, ...], list[tuple[Batch, ...]]] = {}
-        blocks = {}
-        for target, recorder in recorders.items():
-            progress.show(target, start)
-            if recorder.inputs not in read:
-                read[recorder.inputs] = _read(work, indices, recorder.inputs)
-            blocks[target] = recorder.run(read[recorder.inputs])
-        for target, found in wholes.items():
-            found += _whole_pairs(blocks[target], blocks[subject], work)
-        fed = max(sum(it.size for sides in each for it in sides[0].feed.values()) for each in read.values())
-        given = max(
-            sum(it.size for block in each for it in block.outputs.values()) for each in blocks.values()
-        )
-        room = min(
-            _MOST_INPUT_VALUES / max(fed, 1), _MOST_OUTPUT_VALUES / given, 1 if progress.is_slow else math.inf
-        )
-        start, steps = indices.stop, max(1, min(int(steps * room), 4 * steps, _MOST_BATCHES))
+    paired = [it for it in recorders if it != subject and subject in recorders and work.task.whole_metrics]
+    wholes: dict[str, list[Values]] = {target: [] for target in paired}
+    given = dict.fromkeys(recorders, 1.0)  # output values for each sample, in the latest stretch
+    stages = Stages(stage, list(recorders), work.count)
+
+    def run(stretches: dict[str, _Stretch]) -> _Outcome:
+        parts, blocks = {}, {}
+        for target, stretch in stretches.items():
+            with stages.running(target, done=stretch[0][0].indices[0]):
+                parts[target], blocks[target] = recorders[target].run(stretch)
+        return parts, {it: list(_whole_pairs(blocks[it], blocks[subject], work)) for it in paired}
+
+    def jobs() -> Iterator[Callable[[], _Outcome]]:
+        # A model may fix its batch size, and every stretch must end where each target's batch does.
+        step = math.lcm(*(fixed_batch_size(it.inputs) or work.batch_size for it in recorders.values()))
+        groups = [list(recorders)] if paired else [[target] for target in recorders]
+        start, steps = 0, 1
+        while start < work.count:
+            indices = range(start, min(start + steps * step, work.count))
+            read: dict[tuple[ModelInput, ...], _Stretch] = {}
+            for group in groups:
+                for target in group:
+                    if (inputs := recorders[target].inputs) not in read:
+                        with stages.running(target, done=start):
+                            read[inputs] = _read(work, indices, inputs)
+                yield functools.partial(run, {target: read[recorders[target].inputs] for target in group})
+            fed = max(
+                sum(it.size for sides in each for it in sides[0].feed.values()) for each in read.values()
+            )
+            room = min(
+                _MOST_INPUT_VALUES / max(fed, 1),
+                _MOST_OUTPUT_VALUES / (max(given.values()) * len(indices)),
+                1 if stages.is_slow else math.inf,
+            )
+            start, steps = indices.stop, max(1, min(int(steps * room), 4 * steps, _MOST_BATCHES))
+
+    for parts, pairs in in_order(jobs(), spare_cores):
+        for target, part in parts.items():
+            recorders[target].add(part)
+            given[target] = part.values / len(part.trace)
+        for target, found in pairs.items():
+            wholes[target] += found
     predictions = {target: recorder.predictions() for target, recorder in recorders.items()}
     return predictions, {target: as_records(found) for target, found in wholes.items()}
 
@@ -165,7 +208,7 @@ def _shape(size: int, width: int) -> str:
     return f"{width} values" if size == width else f"{size // width} rows of {width} values"
 
 
-def _read(work: Workload, indices: range, inputs: Sequence[ModelInput]) -> list[tuple[Batch, ...]]:
+def _read(work: Workload, indices: range, inputs: Sequence[ModelInput]) -> _Stretch:
     stretch = list(
         zip(*(batches(view, indices, inputs, work.batch_size) for view in work.views), strict=True)
     )
@@ -186,31 +229,12 @@ def _whole_pairs(reference: list[Block], model: list[Block], work: Workload) -> 
         yield work.task.pair_whole(theirs, ours)
 
 
-class _Progress:
-    """Keeps the stage, which a timeout or a crash names, and a long test's log up to date."""
-
-    def __init__(self, stage: Callable[[str], None], targets: Sequence[str], count: int) -> None:
-        self._stage = stage
-        self._targets = " and ".join(targets)
-        self._count = count
-        self._started = self._staged = self._logged = self._asked = time.monotonic()
-        self._done = 0
-        self.is_slow = False
-
-    def show(self, target: str, done: int) -> None:
-        now = time.monotonic()
-        self.is_slow, self._asked = now - self._asked > _STAGE_SECONDS, now
-        if not done:
-            self._stage(f"running {target}")
-        elif not self._done or now - self._staged > _STAGE_SECONDS:
-            self._staged, self._done = now, done
-            text = f"running {self._targets}: {done:,} of {self._count:,} samples"
-            self._stage(text)
-            if now - self._logged > _LOG_SECONDS:
-                self._logged = now
-                print(
-                    f"{text}, about {(now - self._started) * (self._count / done - 1):.0f} s left", flush=True
-                )
+def _checksum(row: Array) -> int:
+    values, checksum = row.reshape(-1), 0
+    for start in range(0, len(values), _MOST_OUTPUT_VALUES):
+        # Adding 0 turns -0.0 into 0.0.
+        checksum = zlib.crc32((values[start : start + _MOST_OUTPUT_VALUES] + 0).data, checksum)
+    return checksum
 
 
 def _stacked(parts: Sequence[Records]) -> Records:

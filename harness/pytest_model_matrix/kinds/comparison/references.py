@@ -12,7 +12,7 @@ from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison import ComparisonKeys
 from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload
 from pytest_model_matrix.kinds.comparison.predictions import Predictions, predict
-from pytest_model_matrix.models.constants import AS_STORED, open_simulated
+from pytest_model_matrix.models.constants import AS_STORED, open_optimized_simulation, open_simulated
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model, model_digest, runtime_fingerprint
 from pytest_model_matrix.models.proof import form_of
@@ -34,9 +34,12 @@ class Reference:
     file: Path
     runtime: RuntimeKeys = AS_STORED
 
-    def open(self, work: Workload) -> Session:
+    def open(self, work: Workload, scratch: Path | None = None) -> Session:
+        """With `scratch`, a simulation may be optimized."""
         if self.target == "quant":
-            return open_simulated(
+            return (
+                scratch and open_optimized_simulation(self.file, work.threads, scratch)
+            ) or open_simulated(
                 self.file, work.threads, many_runs=work.count > _FEW_BATCHES * work.batch_size
             )
         if self.target == "fp32":
@@ -45,8 +48,8 @@ class Reference:
                 raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
         return open_session(self.file, self.runtime, threads=work.threads)
 
-    def runner(self, work: Workload) -> Runner:
-        return Runner(self.target, self.open(work), work)
+    def runner(self, work: Workload, scratch: Path | None = None) -> Runner:
+        return Runner(self.target, self.open(work, scratch), work)
 
 
 @dataclass(frozen=True)
@@ -121,9 +124,14 @@ def predict_all(
     scratch: Path,
 ) -> tuple[dict[str, Predictions], dict[str, Records]]:
     """As `predict` gives. A reference that another test is computing is waited for last."""
+    spare_cores = context.spare_cores if context.loan_file else None
 
     def run(runners: Sequence[Runner]) -> tuple[dict[str, Predictions], dict[str, Records]]:
-        return predict(runners, work, scratch, context.stage, subject.target)
+        return predict(runners, work, scratch, subject.target, context.stage, spare_cores)
+
+    def runner_of(reference: Reference) -> Runner:
+        # What a timing is gated against does not change with the size of the model.
+        return reference.runner(work, None if reference is timed else context.out)
 
     context.stage("hashing the dataset and the references")
     side_by_side = not set(work.task.whole_metrics).isdisjoint(work.task.gated)
@@ -146,16 +154,16 @@ def predict_all(
         # Idle threads spin and caches go cold, so a gated timing takes its turn alone.
         if timed and not side_by_side:
             running.remove(timed)
-            found |= run([timed.runner(work)])[0]
-            found |= run([it.runner(work) for it in running])[0] if running else {}
+            found |= run([runner_of(timed)])[0]
+            found |= run([runner_of(it) for it in running])[0] if running else {}
             running = []
         context.stage("loading the references")
-        predictions, wholes = run([*(it.runner(work) for it in running), subject])
+        predictions, wholes = run([*(runner_of(it) for it in running), subject])
         found |= predictions
         for shared in claimed:
             found[shared.reference.target] = shared.store(found[shared.reference.target])
     for shared in awaited:
         context.stage("waiting for a reference that another test computes")
         reference = shared.reference
-        found[reference.target] = shared.wait(lambda it=reference: run([it.runner(work)])[0][it.target])  # type: ignore[misc]
+        found[reference.target] = shared.wait(lambda it=reference: run([runner_of(it)])[0][it.target])  # type: ignore[misc]
     return {target: found[target] for target in (*(it.target for it in references), subject.target)}, wholes

@@ -59,6 +59,7 @@ class _Subject:
 def run(keys: ComparisonKeys, context: Context) -> None:
     context.stage("opening the dataset")
     samples = open_dataset(keys.dataset)
+    samples.decoded = context.decoded
     record_inputs(keys, context)
     own = [it.source for it in (keys.dataset, keys.task) if isinstance(it, UserFormat | UserTask)]
     with running_users_code(" or ".join(own)) if own else nullcontext():
