@@ -58,7 +58,7 @@ class Bench:
         (folder / "script.py").write_text(text)
         return self.command([sys.executable, "script.py"], folder=folder, **settings)
 
-    def kind(self, *steps, function="act", number=0, preload=(), folder=None, **settings):
+    def kind(self, *steps, function="act", number=0, preload=(), folder=None, shares=False, **settings):
         folder = folder or self.new_folder()
         call = Call(
             function=f"{KINDS}:{function}",
@@ -74,6 +74,7 @@ class Bench:
             cache=str(self.root / "cache"),
             computed_cache=str(self.root / "cache"),
             journal=str(folder / "journal"),
+            shares_process=shares,
         )
         job = self._job(call, folder, settings)
         exit = self.supervisor.run(job)

@@ -97,6 +97,14 @@ def leave_a_process(context):
     context.metrics["left"] = subprocess.Popen(["sleep", "600"], start_new_session=True).pid
 
 
+def leave_a_thread(context):
+    threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+
+
+def name_process(context):
+    context.metrics["pid"] = os.getpid()
+
+
 def kill_parent(context):
     leave_a_process(context)
     (context.out / "pids").write_text(f"{os.getpid()} {context.metrics['left']}")

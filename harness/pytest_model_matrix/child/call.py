@@ -36,6 +36,7 @@ class Call(Struct, kw_only=True):
     cache: str
     computed_cache: str  # differs from `cache` under --matrix-fresh
     journal: str  # the file in which the child records its stage and its verdict
+    shares_process: bool = False  # with the tests before and after it, where the platform allows
     around: str = ""  # a context manager in which the function runs, and which takes the same arguments
     conditions: str = ""  # these three are as in Context
     loan_file: str = ""

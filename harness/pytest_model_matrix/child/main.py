@@ -20,10 +20,12 @@ from pytest_model_matrix.store.cache import Cache
 
 
 def main() -> None:
-    run(sys.argv.pop())
+    perform(sys.argv.pop())
+    leave()
 
 
-def run(call_file: str) -> NoReturn:
+def perform(call_file: str) -> bool:
+    """Whether the kind passed."""
     call: Call = pickle.loads(Path(call_file).read_bytes())
     sys.path += [path for path in call.import_paths if path not in sys.path]  # last, to shadow nothing
     context = Context(
@@ -45,7 +47,7 @@ def run(call_file: str) -> NoReturn:
             verdict = Verdict(Outcome.FAILED, context.failure)
         context.record(verdict.outcome, verdict.reason, verdict.raised)
         context.cache.close()
-    _exit()
+    return verdict.outcome is Outcome.PASSED
 
 
 def _judge(call: Call, context: Context) -> Verdict:
@@ -106,9 +108,14 @@ def _describe(error: BaseException) -> str:
     return f"{headline}\n\n{''.join(traceback.format_exception(type(error), error, frames)).rstrip()}"
 
 
-def _exit() -> NoReturn:
+def leave() -> NoReturn:
     """Leave without taking the interpreter apart, which costs more than a small test does."""
     atexit._run_exitfuncs()
+    flush_output()
+    os._exit(0)
+
+
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
@@ -116,4 +123,3 @@ def _exit() -> NoReturn:
         import ctypes
 
         ctypes.CDLL(None).fflush(None)  # what native code printed
-    os._exit(0)

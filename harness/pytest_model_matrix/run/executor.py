@@ -91,11 +91,14 @@ class Executor:
         """With `keep`, processes that the test leaves stay alive, and are returned."""
         started = time.time()
         earlier: list[Verdict] = []
+        confirmations = 0
         while True:
             verdict, exit = self._attempt(step, ready, keep, lane)
             if step.xfail is not None:
                 verdict = _expecting_failure(verdict, step, self._folder.log(step.id))
-            if not self._goes_again(step, verdict, len(earlier) + 1):
+            if verdict.outcome is Outcome.CRASHED and exit.followed_another and not exit.lost:
+                confirmations += 1  # an earlier test may be to blame, so a new process decides
+            elif not self._goes_again(step, verdict, len(earlier) + 1 - confirmations):
                 break
             if lane.stop.is_set():
                 if not verdict.outcome.is_red:
@@ -175,7 +178,7 @@ class Executor:
         if recall := self._shortcuts.recall_job(step, job):
             exit = lane.supervisor.run(recall)
             verdict = judge_call(recall, exit)
-            if verdict.reused or exit.interrupted or exit.timed_out:
+            if verdict.reused or verdict.outcome.is_red:
                 return verdict, exit
         exit = self._watched(Attempt(step, log, lane.supervisor), job)
         return judge_call(job, exit), exit

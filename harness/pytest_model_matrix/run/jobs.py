@@ -37,6 +37,7 @@ class Exit(Struct, kw_only=True):
     start_error: str = ""
     log_error: str = ""  # why the log is incomplete
     lost: bool = False  # the process that watched it was killed, so its end is unknown
+    followed_another: bool = False  # its process had served another test
     timed_out: bool = False
     interrupted: bool = False
     stack: str = ""  # on a timeout or a crash, for Python
@@ -103,7 +104,10 @@ class Supervisor:
         call_file = Path(f"{job.log}.call").absolute()
         argv = [*python_command("pytest_model_matrix.child.main", "-u"), str(call_file)]
         order = _order(job, argv)._replace(
-            call_file=str(call_file), preload=tuple(call.preload), import_paths=tuple(call.import_paths)
+            call_file=str(call_file),
+            preload=tuple(call.preload),
+            import_paths=tuple(call.import_paths),
+            shares_process=call.shares_process,
         )
         try:
             Path(call.journal).unlink(missing_ok=True)  # an earlier attempt's verdict is not this one's

@@ -31,6 +31,7 @@ class Shortcuts:
     def allow(self, step: Step, keys: Keys, job: Job) -> None:
         call, traits = job.work, traits_of(step.test.kind, keys)
         assert isinstance(call, Call)
+        call.shares_process = traits.leaves_no_trace
         if traits.borrows_cores and borrows(step):
             call.loan_file = self._folder.loan(step.id)
         if self._readers[_dataset_of(step)] > 1:

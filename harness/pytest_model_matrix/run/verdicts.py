@@ -29,6 +29,7 @@ _SIGNAL_CAUSES = {
 _OWN_FRAMES = (
     os.path.join("pytest_model_matrix", "child", "main.py"),
     os.path.join("pytest_model_matrix", "run", "supervisor", "warm.py"),
+    os.path.join("pytest_model_matrix", "run", "supervisor", "worker.py"),
     'File "<string>", line 1 in <module>',
 )
 

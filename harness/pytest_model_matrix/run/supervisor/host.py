@@ -45,6 +45,7 @@ class Child:
         self.start_error = ""
         self.log_error = ""
         self.lost = False
+        self.followed_another = False  # in the same process
 
     def restart_clock(self) -> None:
         self.started = time.monotonic()

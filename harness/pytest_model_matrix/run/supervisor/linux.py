@@ -160,6 +160,7 @@ class LinuxHost(Host):
         self._warm: WarmParent | None = None
         self._unforkable: list[object] = []
         self._abandoned: set[int] = set()
+        self._idle_worker: int | None = None  # it ends by itself once its parent has gone
 
         self._wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -228,8 +229,8 @@ class LinuxHost(Host):
     def close(self) -> None:
         self._stop_warm_parent()
 
-    def _spared(self) -> set[int]:
-        return self._abandoned | {self._warm.pid} if self._warm else self._abandoned
+    def _spared(self) -> set[int | None]:
+        return {*self._abandoned, self._idle_worker, self._warm.pid if self._warm else None}
 
     def _tree(self) -> list[Process]:
         spared = self._spared()
@@ -289,9 +290,12 @@ class LinuxHost(Host):
             self._stop_warm_parent()
         elif verb == "started":
             child.restart_clock()
-            child.pid = arguments[0]
+            child.pid, child.followed_another = arguments
+            self._idle_worker = None
         elif verb == "ended":
-            child.end(arguments[0], arguments[1] * KIB)
+            code, peak, stays = arguments
+            child.end(code, peak * KIB)
+            self._idle_worker = child.pid if stays else None
             self._forked = None
         else:
             self._stop_warm_parent()
@@ -323,6 +327,8 @@ class LinuxHost(Host):
                 self._abandoned.discard(pid)
                 if self._warm and pid == self._warm.pid:
                     self._warm.reaped = True
+                elif pid == self._idle_worker:
+                    self._idle_worker = None
                 elif child and pid == child.pid and child.ended is None:
                     child.end(os.waitstatus_to_exitcode(status), usage.ru_maxrss * KIB)
                 elif child:

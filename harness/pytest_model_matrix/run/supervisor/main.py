@@ -95,6 +95,7 @@ def _run(host: Host, order: Order) -> dict[str, Any]:
         "timed_out": cut_short == "timeout",
         "interrupted": cut_short not in ("", "timeout"),
         "lost": child.lost,
+        "followed_another": child.followed_another,
         "stack": stacks.collect(order),
         "peak_memory": child.peak_memory or None,
         "leftovers": leftovers,

@@ -24,6 +24,7 @@ class Order(NamedTuple):
     call_file: str = ""  # only for a kind
     preload: tuple[str, ...] = ()
     import_paths: tuple[str, ...] = ()
+    shares_process: bool = False
 
 
 def send(pipe: int, *message: Any) -> None:

@@ -1,4 +1,4 @@
-"""Linux: the parent that imports the libraries once, runs nothing itself, and forks a child for each kind."""
+"""Linux: the parent that imports the libraries once, runs nothing itself, and forks the workers."""
 
 import ctypes  # noqa: F401  (every child needs it as it exits)
 import gc
@@ -6,14 +6,10 @@ import importlib
 import os
 import sys
 from contextlib import suppress
-from typing import NoReturn
 
 from pytest_model_matrix import machine
-from pytest_model_matrix.child.main import run
-from pytest_model_matrix.run.supervisor import stacks
-from pytest_model_matrix.run.supervisor.host import open_log
 from pytest_model_matrix.run.supervisor.messages import Order, receive, send
-from pytest_model_matrix.run.supervisor.startup.sitecustomize import report_stacks_to
+from pytest_model_matrix.run.supervisor.worker import Worker, has_threads
 from pytest_model_matrix.store import cache
 
 
@@ -26,21 +22,28 @@ def main() -> None:
     cache.warm_up()
     machine.usable_cores()
     machine.runtime_binaries()
+    worker = None
     while message := receive(requests):
         verb, *arguments = message
         if verb == "import":
             _preload(arguments[0], ())
             continue
         order = Order(*arguments)
-        _preload(order.preload, order.import_paths)
-        if not _can_fork():
-            send(replies, "unforkable")
-            return
-        pid = os.fork()
-        if pid == 0:
-            _become_test(order, requests, replies)
-        _, status, usage = os.wait4(pid, 0)
-        send(replies, "ended", os.waitstatus_to_exitcode(status), usage.ru_maxrss)
+        is_loaded = all(name in sys.modules for name in order.preload)
+        if worker and order.shares_process and is_loaded and worker.is_alive():
+            send(replies, "started", worker.pid, True)
+            worker.give(order)
+        else:
+            if worker:
+                worker.dismiss()
+            _preload(order.preload, order.import_paths)
+            if not _can_fork():
+                send(replies, "unforkable")
+                return
+            worker = Worker(order, requests, replies)
+        code, peak, stays = worker.wait()
+        send(replies, "ended", code, peak, stays)
+        worker = worker if stays else None
 
 
 def _preload(modules: tuple[str, ...], import_paths: tuple[str, ...]) -> None:
@@ -60,34 +63,10 @@ def _preload(modules: tuple[str, ...], import_paths: tuple[str, ...]) -> None:
 
 def _can_fork() -> bool:
     """A child has only the thread that forked, and would wait for ever on the locks of any other."""
-    if _has_threads():
+    if has_threads():
         # A pool that knows about fork, such as OpenBLAS's, stands down when it sees one.
         pid = os.fork()
         if pid == 0:
             os._exit(0)
         os.waitpid(pid, 0)
-    return not _has_threads()
-
-
-def _has_threads() -> bool:
-    return len(os.listdir("/proc/self/task")) > 1
-
-
-def _become_test(order: Order, requests: int, replies: int) -> NoReturn:
-    try:
-        os.setsid()
-        # Said from here, so that the supervisor cannot miss a test whose parent is killed as it forks.
-        send(replies, "started", os.getpid())
-        os.close(requests)
-        os.close(replies)
-        log = open_log(order.log)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        os.close(log)
-        os.chdir(order.cwd)
-        report_stacks_to(stacks.file_of(order), order.timeout)
-        run(order.call_file)
-    except BaseException as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-    finally:
-        os._exit(1)
+    return not has_threads()

@@ -9,7 +9,7 @@ import os
 import sys
 
 
-def report_stacks_to(file: str, timeout: float) -> None:
+def report_stacks_to(file: str, timeout: float) -> int:
     descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
     if not faulthandler.is_enabled():
         faulthandler.enable(descriptor)
@@ -20,6 +20,7 @@ def report_stacks_to(file: str, timeout: float) -> None:
         faulthandler.register(signal.SIGURG, descriptor)
     elif timeout:
         faulthandler.dump_traceback_later(timeout * 0.9, file=descriptor)
+    return descriptor
 
 
 def _hide() -> None:
