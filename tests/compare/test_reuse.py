@@ -139,7 +139,7 @@ def test_a_pass_lasts_only_while_the_machine_and_the_flags_allow(project, tmp_pa
         "task.py",
         """
         import os
-        from pytest_model_matrix import Metric, Task
+        from pytest_model_matrix import Failure, Metric, Task
 
         class Moody(Task):
             metrics = [Metric("right", better="higher")]
@@ -147,7 +147,7 @@ def test_a_pass_lasts_only_while_the_machine_and_the_flags_allow(project, tmp_pa
             def score(self, records):
                 for name in os.listdir("faults"):
                     os.remove(f"faults/{name}")
-                    raise RuntimeError(name)
+                    raise Failure(name)
                 return {"right": 1}
 
             def measure(self, output, label):

@@ -23,7 +23,9 @@ def test_a_worker_serves_the_next_test_with_its_own_log(native):
     assert ran.headline == ("passed", "")
 
 
-@pytest.mark.parametrize("step", ["fail", "skip", "lack_a_file", "take_memory", "leave_a_process", "leave_a_thread"])
+@pytest.mark.parametrize(
+    "step", ["fail", "skip", "lack_a_file", "take_memory", "leave_a_process", "leave_a_thread"]
+)
 def test_it_is_replaced_after_anything_but_a_clean_pass(native, step):
     pid = served_by(native, step)
     assert not living([pid])

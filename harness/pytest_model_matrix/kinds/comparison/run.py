@@ -11,7 +11,7 @@ import msgspec
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.samples import Samples
-from pytest_model_matrix.datasets.users import UserFormat, running_users_code
+from pytest_model_matrix.datasets.users import running_users_code
 from pytest_model_matrix.display import message
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison import CompareKeys, ComparisonKeys, Quant2Keys, QuantKeys
@@ -28,6 +28,7 @@ from pytest_model_matrix.kinds.comparison.measurement import Measurement, measur
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.references import Reference
 from pytest_model_matrix.kinds.inputs import record_inputs
+from pytest_model_matrix.kinds.traits import users_sources
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
@@ -38,7 +39,6 @@ from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
 from pytest_model_matrix.models.sessions import Session, open_session
-from pytest_model_matrix.tasks.keys import UserTask
 
 _SAMPLES_DIAGNOSED = 8
 _SAMPLES_PROFILED = 16
@@ -61,7 +61,7 @@ def run(keys: ComparisonKeys, context: Context) -> None:
     samples = open_dataset(keys.dataset)
     samples.decoded = context.decoded
     record_inputs(keys, context)
-    own = [it.source for it in (keys.dataset, keys.task) if isinstance(it, UserFormat | UserTask)]
+    own = users_sources(keys)
     with running_users_code(" or ".join(own)) if own else nullcontext():
         if isinstance(keys, CompareKeys):
             _compare(keys, samples, context)
