@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.cmake import CMake, needs_cmake, write_project
 from support.project import REPOSITORY
 
 MATRIX = r"""
@@ -35,6 +36,23 @@ def test_the_command_writes_utf_8_to_a_pipe(project):
         out = project.harness(*arguments, env=code_page).out
         assert "größe-✓" in out
         assert "Traceback" not in out
+
+
+@needs_cmake
+def test_an_imported_suite_runs(project):
+    source = write_project(
+        project,
+        """
+        add_test(NAME greets COMMAND ${CMAKE_COMMAND} -E echo "grüß dich")
+        set_tests_properties(greets PROPERTIES PASS_REGULAR_EXPRESSION "grüß")
+        add_test(NAME fails COMMAND ${CMAKE_COMMAND} -E false)
+        """,
+    )
+    generator = ["-G", "Ninja"] if sys.platform == "win32" else []  # the default there needs Visual Studio
+    build = CMake().configure(source, source / "build", *generator)
+    imported = project.harness("import", build, "-o", "matrix.yaml")
+    assert imported.code == 0, imported.out
+    assert project.harness("run").outcomes == {"greets": "passed", "fails": "failed"}
 
 
 def run_after_mounting(project, mounts, **variables):
