@@ -33,6 +33,10 @@ on:
         description: Selection flags of `harness run`, split at spaces, such as `--with nightly`.
         type: string
         default: ""
+      reuse:
+        description: Whether a pull request reuses the passes of its base branch, where a test's inputs are the same.
+        type: boolean
+        default: true
       durations:
         description: A committed report or mapping of seconds that balances the shards.
         type: string
@@ -89,6 +93,7 @@ jobs:
       FILE: ${{ inputs.file }}
       SELECT: ${{ inputs.select }}
       DURATIONS: ${{ inputs.durations }}
+      REUSE: ${{ inputs.reuse && github.event_name == 'pull_request' && 'yes' || '' }}
       # Tests never see the token. Guards and ${env.ASSETS_TOKEN} still find it set.
       ASSETS_TOKEN: ${{ secrets.assets-token && 'given-to-the-fetch-alone' || '' }}
     steps:
@@ -106,7 +111,6 @@ jobs:
           read -r -a packages <<< "$INSTALL"
           python -m pip install "${packages[@]}"
       - name: Put the runtime in place of plain onnxruntime
-        id: runtime
         if: ${{ inputs.runtime != '' }}
         # The builds share their files, so removing one damages the other, which is then written again.
         run: |
@@ -127,6 +131,17 @@ jobs:
         with:
           path: ${{ runner.temp }}/harness-cache
           key: ${{ inputs.name }}-assets-${{ runner.os }}-${{ runner.arch }}-${{ matrix.shard }}-${{ steps.assets.outputs.key }}
+      - name: Forget the passes that were saved with the assets, as some may have failed since
+        run: |
+          passes=$RUNNER_TEMP/harness-cache/passes
+          if [ -d "$passes" ]; then chmod -R u+w "$passes" && rm -r "$passes"; fi
+      - name: Restore the base branch's latest passes
+        if: ${{ env.REUSE }}
+        uses: actions/cache/restore@v5
+        with:
+          path: ${{ runner.temp }}/harness-cache/passes
+          key: ${{ inputs.name }}-passes-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-passes-${{ matrix.shard }}-
       - name: Fetch
         # The run then reports each test whose asset is missing.
         continue-on-error: true
@@ -139,10 +154,16 @@ jobs:
       - name: Run
         run: |
           read -r -a select <<< "$SELECT"
-          harness run "$FILE" --output-on-failure --json "$RUNNER_TEMP/shard-$SHARD.json" \
+          harness run "$FILE" --output-on-failure ${REUSE:+--reuse} --json "$RUNNER_TEMP/shard-$SHARD.json" \
             --shard "$SHARD/$SHARDS" ${DURATIONS:+--durations "$DURATIONS"} "${select[@]}"
         env:
           HARNESS_CACHE: ${{ runner.temp }}/harness-cache
+      - name: Keep the passes for pull requests
+        if: ${{ !cancelled() && inputs.reuse && github.event_name == 'push' }}
+        uses: actions/cache/save@v5
+        with:
+          path: ${{ runner.temp }}/harness-cache/passes
+          key: ${{ inputs.name }}-passes-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:

@@ -37,13 +37,18 @@ shard:
       prefix: harness-$CI_PIPELINE_SOURCE-$CI_NODE_INDEX
       files: [matrix.yaml]
     paths: [.harness-cache/]
+    when: always  # a test that fails gives up its earlier pass
   script:
     - if [ "$CI_PIPELINE_SOURCE" = schedule ]; then SELECT="--with nightly"; fi
+    # Only work in progress reuses passes: never the default branch, a protected one, a tag or a night.
+    - |
+      if [ "$CI_COMMIT_REF_PROTECTED" = false ] && [ "$CI_COMMIT_REF_NAME" != "$CI_DEFAULT_BRANCH" ] &&
+        [ -z "$CI_COMMIT_TAG" ] && [ "$CI_PIPELINE_SOURCE" != schedule ]; then REUSE=--reuse; fi
     # If the fetch fails, the run reports each test whose asset is missing.
     - ASSETS_TOKEN=$fetch_token harness fetch --shard "${CI_NODE_INDEX:-1}/$CI_NODE_TOTAL" $SELECT || true
     - >-
       harness run --output-on-failure --shard "${CI_NODE_INDEX:-1}/$CI_NODE_TOTAL"
-      --json "shards/${CI_NODE_INDEX:-1}.json" $SELECT
+      --json "shards/${CI_NODE_INDEX:-1}.json" $SELECT $REUSE
   artifacts:
     when: always
     paths: [shards/]

@@ -102,3 +102,21 @@ def test_the_gitlab_cache_outlives_the_cleaning_of_a_checkout(project):
     """
     bash(project, script, CI_PROJECT_DIR=str(project.path))
     assert sorted(os.listdir(project.path)) == [".git", ".harness-cache"]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "reuses"),
+    [
+        ({}, True),
+        ({"CI_COMMIT_REF_NAME": "main"}, False),
+        ({"CI_COMMIT_REF_PROTECTED": "true"}, False),
+        ({"CI_COMMIT_TAG": "v1"}, False),
+        ({"CI_PIPELINE_SOURCE": "schedule"}, False),
+    ],
+)
+def test_on_gitlab_only_work_in_progress_reuses_passes(project, pipeline, reuses):
+    jobs = yaml.safe_load((REPOSITORY / "examples/ci/gitlab.yml").read_bytes())
+    branch = {"CI_COMMIT_REF_NAME": "topic", "CI_DEFAULT_BRANCH": "main", "CI_COMMIT_REF_PROTECTED": "false"}
+    script = ['harness() { echo "$@" > last-call; }', *jobs["shard"]["script"]]
+    bash(project, "\n".join(script), **branch | pipeline)
+    assert ("--reuse" in (project.path / "last-call").read_text()) == reuses
