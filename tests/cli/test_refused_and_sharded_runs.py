@@ -36,3 +36,10 @@ def test_shards_may_differ_in_credentials_alone(project, name, first, second, al
         shard_inputs([load_matrix(file, defines={name: it})], {}, project.path) for it in (first, second)
     )
     assert (one == other) == alike
+
+
+def test_an_output_log_replaces_only_a_log(project):
+    matrix = project.write("matrix.yaml", "tests: {t: {command: [ls]}}")
+    project.write("all.log", "== t: passed\n")
+    assert [project.harness("run", "-O", it).code for it in ("matrix.yaml", "all.log")] == [2, 0]
+    assert matrix.read_text() == "tests: {t: {command: [ls]}}"

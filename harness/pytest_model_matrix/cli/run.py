@@ -15,6 +15,7 @@ from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.matrix.scalars import duration
 from pytest_model_matrix.options import flag_for_pytest, read_options
 from pytest_model_matrix.plugin.discovery import retire_reports
+from pytest_model_matrix.store.files import head_of
 
 # These only shape what CTest prints or sends to a dashboard, or when it starts a test.
 _HARMLESS_SWITCHES = (
@@ -111,6 +112,7 @@ def run_command(arguments: argparse.Namespace) -> int:
         plugins: list[object] = [_QuickExit()]
         if file := arguments.output_log:
             try:
+                _require_only_a_log(file)
                 plugins.append(_OutputLog(stack.enter_context(open(file, "wb"))))
             except OSError as error:
                 raise HarnessError(f"{file}: cannot be written: {error.strerror}") from None
@@ -118,6 +120,13 @@ def run_command(arguments: argparse.Namespace) -> int:
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             words += ["--verbosity=-2"]
         return pytest.main(words, plugins)
+
+
+def _require_only_a_log(file: str) -> None:
+    """One of ours, or one that CTest wrote under the same command line."""
+    is_saved = os.path.isfile(file) and not file.startswith("/dev/")
+    if is_saved and (head := head_of(file)) and not head.startswith(b"== ") and b"Test project " not in head:
+        raise HarnessError(f"{file}: the log would overwrite this file, which is not one; name another")
 
 
 class _OutputLog:
