@@ -48,11 +48,11 @@ CASES = {
     "values_are_not_broadcast": fails(ONES + ", expect: {y: {values: [2, 2, 2]}}", "but 3 are expected"),
     "file_is_not_broadcast": fails(ONES + ", expect: {y: {file: row.npy}}", "expected [1, 3]"),
     "first_beyond_the_end": fails(ONES + ", expect: {y: {first: 7, fill: 2}}", "too short"),
-    "shape_alone_compares_nothing": fails(ONES + ", expect: {y: {shape: [2, 3]}}", "nothing was compared"),
+    "shape_alone_compares_nothing": errs(ONES + ", expect: {y: {shape: [2, 3]}}", "nothing was compared"),
     "empty_output": fails(EMPTY + ", expect: {y: {stride: 10, values: [1]}}", "gives 0 values"),
-    "empty_expectation": fails(EMPTY + ", expect: {y: {values: []}}", "nothing was compared"),
+    "empty_expectation": errs(EMPTY + ", expect: {y: {values: []}}", "nothing was compared"),
     "empty_on_purpose": passes(EMPTY + ", allow_empty: true, expect: {y: {shape: [0]}}"),
-    "tolerance_that_passes_zeros": fails(ONES + ", atol: 5, expect: {y: {fill: 2}}", "all zeros would pass"),
+    "tolerance_that_passes_zeros": errs(ONES + ", atol: 5, expect: {y: {fill: 2}}", "all zeros would pass"),
     "nan_in_both": fails(NAN + ", expect: {y: {values: [2, nan]}}", "1 of 2 values are NaN"),
     "nan_between_strides": fails(NAN + ", expect: {y: {stride: 2, values: [2]}}", "NaN"),
     "nan_on_purpose": passes(NAN + ", equal_nan: true, expect: {y: {values: [2, nan]}}"),
@@ -72,15 +72,13 @@ CASES = {
     ),
     "unmentioned_output": fails(TWO + ", expect: {sum: {values: [6, 8]}}", "expected of the output 'gap'"),
     "ignored_output": passes(TWO + ", ignore: gap, expect: {sum: {values: [6, 8]}}"),
-    "unknown_output": fails(TWO + ", expect: {summ: {fill: 1}}", "did you mean 'sum'"),
-    "unknown_input": fails(
-        "graph: $double, inputs: {xx: {fill: 1}}, expect: {y: {fill: 2}}", "no input 'xx'"
-    ),
+    "unknown_output": errs(TWO + ", expect: {summ: {fill: 1}}", "did you mean 'sum'"),
+    "unknown_input": errs("graph: $double, inputs: {xx: {fill: 1}}, expect: {y: {fill: 2}}", "no input 'xx'"),
     "free_axis_needs_a_shape": errs(
         "graph: $double, inputs: {x: {fill: 1}}, expect: {y: {fill: 2}}", "'shape'"
     ),
     "one_npz_for_everything": passes("graph: $two, inputs: two.npz, expect: two.npz"),
-    "one_array_for_two_inputs": fails("graph: $two, inputs: gap.pb, expect: two.npz", "can hold only one"),
+    "one_array_for_two_inputs": errs("graph: $two, inputs: gap.pb, expect: two.npz", "can hold only one"),
     "npz_with_an_output_too_many": fails(TWO + ", expect: three.npz", "no output 'product'"),
     "stride_over_a_file": passes(TWO + ", expect: {sum: {file: two.npz, stride: 2}, gap: {file: gap.pb}}"),
     "file_of_another_type": fails(ONES + ", expect: {y: {file: integers.npy}}", "expected int64"),
@@ -173,7 +171,7 @@ def test_recording_writes_files_that_then_pass_and_is_never_a_pass_itself(projec
     run = project.pytest("matrix.yaml", "--matrix-record")
     assert run.outcomes == dict.fromkeys(recorded, "skipped") | {
         "nan": "failed",
-        "empty": "failed",
+        "empty": "error",
         "shape": "failed",
         "cache": "error",
         "inline": "passed",

@@ -104,7 +104,7 @@ CASES = {
     "wrong_structure_and_result": fails(
         "graph: $layer, passes: passes.py:drop_relu, " + ONE_GONE, "removed 0", "changed the result"
     ),
-    "all_zero_result": fails(DROP + ", inputs: {w: {fill: 0}}, " + ONE_GONE, "all zeros"),
+    "all_zero_result": errs(DROP + ", inputs: {w: {fill: 0}}, " + ONE_GONE, "all zeros"),
     "renamed_output": fails("graph: $layer, passes: passes.py:rename_output, " + ONE_GONE, "['y'] to ['z']"),
     "broken_graph": fails("graph: $layer, passes: passes.py:disconnect, " + ONE_GONE, "cannot load"),
     "broken_graph_that_is_not_run": fails(

@@ -8,6 +8,7 @@ ORDINARY = "def test_ordinary(): ..."
 THEIRS = {
     "github": "include:\n  - {os: ubuntu, python: '3.12'}",
     "axes": "os: [linux, macos]\nmodels: [resnet, bert]\ntests:\n  - unit",
+    "zoo": "models:\n  - {name: resnet, batch: 1}\ndatasets:\n  - {name: coco}",
     "list": "- {os: ubuntu, version: 3}",
     "compose": "services:\n  synapse: {image: synapse, command: run}",
     "kubernetes": "apiVersion: v1\nkind: Service\n---\napiVersion: v1\nkind: Pod",

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets.inputs import Array, family
-from pytest_model_matrix.errors import Failure, HarnessError
+from pytest_model_matrix.errors import Failure, HarnessError, SetupError
 from pytest_model_matrix.graphs.backends import Backend
 from pytest_model_matrix.graphs.tensors import (
     distances,
@@ -54,7 +54,7 @@ class Agreement:
                 problem = "is all zeros"
             else:
                 continue
-            raise Failure(
+            raise SetupError(
                 f"nothing can be compared: {name!r} from {source} {problem}\n\n"
                 "  give inputs that suit the graph, such as `inputs: {x: {low: 0.1, high: 1}}`, "
                 "or list the output under 'ignore'"

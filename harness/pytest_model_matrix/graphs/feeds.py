@@ -9,7 +9,7 @@ import onnx
 import psutil
 
 from pytest_model_matrix.datasets.inputs import Array, random_values
-from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.graphs import AgreementKeys, Input
 from pytest_model_matrix.graphs.model_file import ModelFile, require_known
 from pytest_model_matrix.graphs.tensors import converted, element_type, read_tensor, typed
@@ -21,7 +21,7 @@ def given_feed(source: ModelFile, inputs: Mapping[str, Input]) -> dict[str, Arra
     """Every input as the matrix gives it. No size is guessed."""
     declared = _declared(source, inputs)
     if missing := [name for name in declared if name not in inputs]:
-        raise Failure(f"'inputs' has no value for the model's input {', '.join(map(repr, missing))}")
+        raise SetupError(f"'inputs' has no value for the model's input {', '.join(map(repr, missing))}")
     return {name: _tensor(info, inputs[name], None, []) for name, info in declared.items()}
 
 

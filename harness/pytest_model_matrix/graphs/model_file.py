@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import onnx.parser
 
-from pytest_model_matrix.errors import Failure, SetupError, suggest
+from pytest_model_matrix.errors import SetupError, suggest
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.proto import all_nodes
@@ -41,7 +41,7 @@ class ModelFile:
         require_known(ignore, self.outputs, "output")
         names = [name for name in self.outputs if name not in ignore]
         if not names:
-            raise Failure("nothing was compared: the model has no output that is not ignored")
+            raise SetupError("nothing was compared: the model has no output that is not ignored")
         return names
 
     def optimize(self, runtime: RuntimeKeys, file: Path, threads: int) -> Session:
@@ -87,4 +87,4 @@ def require_known(names: Iterable[str], known: Collection[str], what: str) -> No
     for name in names:
         if name not in known:
             listing = f"its {what}s: {', '.join(known) or 'none'}"
-            raise Failure(f"the model has no {what} {name!r}{suggest(name, known)}\n\n  {listing}")
+            raise SetupError(f"the model has no {what} {name!r}{suggest(name, known)}\n\n  {listing}")

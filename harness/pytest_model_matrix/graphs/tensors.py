@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from pytest_model_matrix.datasets.inputs import Array, Family, family
-from pytest_model_matrix.errors import Failure, SetupError, suggest
+from pytest_model_matrix.errors import SetupError, suggest
 from pytest_model_matrix.store.files import describe_wrong_file
 
 FILE_SUFFIXES = (".npy", ".npz", ".pb")
@@ -93,7 +93,7 @@ def read_tensor(file: Path, name: str, array: str | None = None) -> Array:
         return arrays[wanted]
     if array is None and list(arrays) == ["arr_0"]:
         return arrays["arr_0"]
-    raise Failure(f"{file} has no array {wanted!r}{suggest(wanted, arrays)}; it has: {', '.join(arrays)}")
+    raise SetupError(f"{file} has no array {wanted!r}{suggest(wanted, arrays)}; it has: {', '.join(arrays)}")
 
 
 def read_arrays(file: Path) -> dict[str, Array]:

@@ -27,7 +27,8 @@ TOP_LEVEL_KEYS = (
     *NAMED_SECTIONS,
 )
 
-_OUR_SECTIONS = ("tests", "assets", "models", "datasets", "templates", "overrides")
+_SECTIONS_OF_TESTS = ("tests", "templates", "overrides")
+_OUR_SECTIONS = (*_SECTIONS_OF_TESTS, "assets", "models", "datasets")
 _USUAL_KEYS = {
     *("command", "script", "kind", "name", "args", "env", "cwd", "timeout", "labels", "matrix", "when"),
     *("model", "graph", "dataset", "inputs", "expect", "data", "needs", "pass_regex", "fail_regex"),
@@ -93,11 +94,13 @@ def is_foreign(path: Path) -> bool:
 def _is_our_section(key: str, node: Node) -> bool:
     if get_close_matches(key.lower(), ["include"], cutoff=0.75):
         return all(isinstance(item, Scalar) for item in nodes.items_of(node))
-    # Another tool's `models` or `tests` is a list of words.
+    # Other tools list their `models` or `tests` as words, and their `models` also as mappings.
     is_table = any(
         isinstance(it, Mapping) or (isinstance(it, Scalar) and it.is_blank) for it in nodes.items_of(node)
     )
-    return is_table and bool(get_close_matches(key.lower(), _OUR_SECTIONS, cutoff=0.75))
+    is_list = not isinstance(node, Mapping | Scalar)
+    sections = _SECTIONS_OF_TESTS if is_list else _OUR_SECTIONS
+    return is_table and bool(get_close_matches(key.lower(), sections, cutoff=0.75))
 
 
 def _holds_a_test(node: Node, depth: int) -> bool:

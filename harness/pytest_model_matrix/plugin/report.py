@@ -22,6 +22,7 @@ from pytest_model_matrix.plugin.options import baseline_of, project_folder
 from pytest_model_matrix.plugin.select import UNFINISHED_KEY, Summary
 from pytest_model_matrix.report.baseline import CHANGES_SHOWN, baseline_lines
 from pytest_model_matrix.report.comparisons import comparison_table
+from pytest_model_matrix.report.drift import UNCHECKED
 from pytest_model_matrix.report.junit import problems_as_results, properties
 from pytest_model_matrix.report.merge import is_red
 from pytest_model_matrix.report.phrases import headline
@@ -229,6 +230,7 @@ def write_summary(
         for line in baseline_lines(report, baseline, None if terminal.verbosity > 0 else CHANGES_SHOWN):
             terminal.line(line)
     remarks = list(_grouped(_remarks(report, with_skips=not terminal.hasopt("s"))))
+    remarks.sort(key=lambda line: UNCHECKED not in line)  # a gate that did nothing must not be cut off
     if len(remarks) > REMARKS_SHOWN and terminal.verbosity < 1:
         remarks[REMARKS_SHOWN:] = [f"... and {len(remarks) - REMARKS_SHOWN} more; -v shows all"]
     remarks += [f"{it.name}: cleaned up after the stop: {it.outcome} {headline(it)}".rstrip() for it in late]

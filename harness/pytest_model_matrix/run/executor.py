@@ -123,6 +123,7 @@ class Executor:
         if self._settings.review:
             self._settings.review(result)
         result.attempts = len(earlier) + 1
+        result.timeout = self._timeout(step) or None
         result.seconds = time.time() - started if earlier else exit.seconds
         result.lane = self._settings.worker or str(lane.number)
         result.peak_memory = exit.peak_memory
@@ -133,6 +134,10 @@ class Executor:
         keys = step.test.keys
         judging = keys if isinstance(keys, ProcessKeys) and result.outcome.succeeded else None
         return result, Servers(lane.replace_supervisor(), result.log, self._bound(judging, step, ready))
+
+    def _timeout(self, step: Step) -> float:
+        default = self._settings.timeout if step.marked_timeout is None else step.marked_timeout
+        return timeout_of(step.test, step.matrix, default)
 
     def _goes_again(self, step: Step, verdict: Verdict, attempts: int) -> bool:
         mode, limit = self._settings.options.repeat or ("until-pass", 1)
@@ -169,9 +174,7 @@ class Executor:
                 )
         except (SetupError, ValueError, OSError) as error:
             return Verdict(Outcome.ERROR, redact(str(error))), Exit(seconds=0)
-        default = self._settings.timeout if step.marked_timeout is None else step.marked_timeout
-        timeout = timeout_of(test, step.matrix, default)
-        job = Job(work=work, env=env, cwd=cwd, log=log, timeout=timeout, keep_leftovers=keep)
+        job = Job(work=work, env=env, cwd=cwd, log=log, timeout=self._timeout(step), keep_leftovers=keep)
         if isinstance(keys, ProcessKeys):
             return self._run_command(step, keys, job, lane)
         self._shortcuts.allow(step, keys, job)

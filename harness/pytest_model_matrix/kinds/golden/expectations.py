@@ -53,12 +53,14 @@ class Judge:
 
     def require_meaningful(self, *, allow_empty: bool) -> None:
         if not self.compared and not allow_empty:
-            raise Failure(
+            raise SetupError(
                 "nothing was compared: the outputs are empty or all NaN, or only their shapes are given\n\n"
                 "  if that is all there is to know, say `allow_empty: true`"
             )
         if self.has_nonzero and not self.zeros_would_fail:
-            raise Failure(f"the tolerance ({self.tolerance}) is so wide that outputs of all zeros would pass")
+            raise SetupError(
+                f"the tolerance ({self.tolerance}) is so wide that outputs of all zeros would pass"
+            )
 
     def _compare(self, name: str, actual: Array, known: Known) -> None:
         keys = known.keys

@@ -72,7 +72,7 @@ def _inputs_in_file(source: ModelFile, file: str) -> dict[str, Input]:
     if len(names) == 1:
         return {names[0]: Input(file=file)}
     if suffix_of(Path(file)) != ".npz":
-        raise Failure(f"the model has {len(names)} inputs, and {Path(file).name} can hold only one")
+        raise SetupError(f"the model has {len(names)} inputs, and {Path(file).name} can hold only one")
     return {name: Input(file=file, array=name) for name in names}
 
 
@@ -134,7 +134,7 @@ def _known_from_file(
         recording.kept[file] = others
         stored = outputs
     elif suffix_of(file) != ".npz" and len(outputs) != 1:
-        raise Failure(f"the model has {len(outputs)} outputs, and {file.name} can hold only one")
+        raise SetupError(f"the model has {len(outputs)} outputs, and {file.name} can hold only one")
     elif suffix_of(file) != ".npz":
         stored = {name: read_tensor(_existing(file), name) for name in outputs}
     else:

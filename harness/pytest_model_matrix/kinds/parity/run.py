@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_model_matrix.child.context import Context
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.graphs.agreement import Agreement, outputs_of, require_agreement
 from pytest_model_matrix.graphs.backends import Backend, open_backend, session_backend
 from pytest_model_matrix.graphs.feeds import random_feeds
@@ -40,7 +40,7 @@ def _open_both(
     backend = session_backend(source.optimize(ours, our_file, context.threads), ours)
     reference = session_backend(source.optimize(theirs, their_file, context.threads), theirs)
     if _kernels(our_file) == _kernels(their_file):
-        raise Failure(
+        raise SetupError(
             f"the back end is compared with itself: the levels {ours.level} and {theirs.level} "
             "run the same nodes\n\n  `reference: onnx` is independent of onnxruntime"
         )

@@ -11,7 +11,7 @@ from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, model_inputs, random_values
 from pytest_model_matrix.datasets.samples import batches
 from pytest_model_matrix.display import message
-from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison.diagnosis import run_experiments
 from pytest_model_matrix.kinds.comparison.outputs import non_finite
 from pytest_model_matrix.kinds.comparison.remarks import subset_remarks
@@ -104,7 +104,7 @@ def _workable_length(session: Session, rows: int) -> int:
 def _random(target: ModelInput, rows: int, length: int, seed: int) -> Array:
     shape = [size or (length if axis else rows) for axis, size in enumerate(target.shape)]
     if target.dtype.kind == "O":
-        raise Failure(f"the input {target} takes text, which cannot be made up: give a 'dataset'")
+        raise SetupError(f"the input {target} takes text, which cannot be made up: give a 'dataset'")
     # Wide integers are tokens, segments or masks, for all of which 0 and 1 are valid.
     is_wide = target.dtype.kind in "iu" and target.dtype.itemsize > 1
     low = 1 if "mask" in target.name.lower() else None
