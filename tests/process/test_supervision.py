@@ -62,6 +62,16 @@ def test_a_command_inherits_no_ignored_signal_and_no_stray_descriptor(bench):
     assert bench.shell("ls /proc/$$/fd").log.split() == ["0", "1", "2"]
 
 
+def test_on_linux_a_signal_that_the_runner_ignores_still_ends_a_command(tmp_path, monkeypatch):
+    monkeypatch.delenv("HARNESS_PORTABLE", raising=False)
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup
+    try:
+        with Bench(tmp_path) as bench:
+            assert bench.shell("kill -HUP $$").exit.code == -signal.SIGHUP
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 def test_reopening_stderr_does_not_erase_what_came_before(bench):
     ran = bench.shell("echo FAILED; echo bye > /dev/stderr", {"fail_regex": ["FAILED"]})
     assert ran.log == "FAILED\nbye\n"
