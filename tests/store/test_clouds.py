@@ -138,7 +138,7 @@ assets:
 
 def test_without_the_library_the_extra_is_named_and_the_next_mirror_serves(store, server, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    assert "pip install 'pytest-model-matrix[s3]'" in store.error(url="s3://models/a.tgz", sha256=SUM)
+    assert "pip install boto3" in store.error(url="s3://models/a.tgz", sha256=SUM)
     assert (
         contents(store.obtain(url=["s3://models/a.tgz", server.serve("/a.tgz", ARCHIVE)], sha256=SUM))
         == FILES

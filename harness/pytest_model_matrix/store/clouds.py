@@ -23,12 +23,12 @@ def read_cloud(url: str, offset: int) -> Transfer:
 
 
 @contextlib.contextmanager
-def _needs(extra: str, library: str) -> Iterator[None]:
+def _needs(library: str) -> Iterator[None]:
     """Only this mirror fails, as another may do without the library."""
     try:
         yield
     except ImportError:
-        raise TransferError(f"it needs {library}: pip install 'pytest-model-matrix[{extra}]'") from None
+        raise TransferError(f"it needs {library}: pip install {library}") from None
 
 
 def _read_with_token(url: str, offset: int, headers: dict[str, str], way_in: str) -> Transfer:
@@ -58,7 +58,7 @@ def at_its_commit(url: str) -> str | None:
 
 
 def _hub_request(file: HubFile) -> tuple[str, dict[str, str]]:
-    with _needs("hf", "huggingface_hub"):
+    with _needs("huggingface_hub"):
         from huggingface_hub import get_token, hf_hub_url
 
     try:
@@ -76,7 +76,7 @@ def _hub_request(file: HubFile) -> tuple[str, dict[str, str]]:
 
 
 def _read_google(url: str, offset: int) -> Transfer:
-    with _needs("gs", "google-auth"):
+    with _needs("google-auth"):
         import google.auth
         from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError
         from google.auth.transport.requests import Request
@@ -101,7 +101,7 @@ def _read_google(url: str, offset: int) -> Transfer:
 
 
 def _read_s3(url: str, offset: int) -> Transfer:
-    with _needs("s3", "boto3"):
+    with _needs("boto3"):
         import boto3
         from botocore import UNSIGNED, exceptions
         from botocore.config import Config

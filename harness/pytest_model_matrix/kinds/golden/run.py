@@ -1,6 +1,5 @@
 """Running a `golden` test."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets.inputs import Array
+from pytest_model_matrix.display import relative
 from pytest_model_matrix.errors import Failure, SetupError, Skip
 from pytest_model_matrix.graphs import Input
 from pytest_model_matrix.graphs.feeds import given_feed
@@ -56,7 +56,7 @@ def run(keys: GoldenKeys, context: Context) -> None:
         context.note("every row of the batch has the same inputs, so rows that got mixed up would not show")
     if recording is not None and recording.files:
         recording.write(context.cache, lock=context.out.parent / "record.lock")
-        raise Skip(f"recorded {', '.join(os.path.relpath(file, context.root) for file in recording.files)}")
+        raise Skip(f"recorded {', '.join(relative(file, context.root) for file in recording.files)}")
 
 
 def _cases(source: ModelFile, keys: GoldenKeys) -> list[Case]:
