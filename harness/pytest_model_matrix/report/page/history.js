@@ -5,7 +5,7 @@ const nights = Array.from(document.querySelectorAll(".night"), (night) => night.
 const TONES = { passed: "good", flaky: "warn", skipped: "quiet", xfailed: "quiet" };
 const TRENDS = { worse: "bad", slower: "warn", "no longer measured": "warn", better: "good", faster: "good" };
 const HEIGHT = 100;
-const FAR = 5;
+const FAR = 8; // times the range of the values
 
 function make(tag, attributes, ...children) {
   const isSvg = ["svg", "path", "rect", "title"].includes(tag);
@@ -40,19 +40,19 @@ function steps(values, y) {
 
 function chart([title, unit, valueRuns, gateRuns, moved, isTiming]) {
   const [values, gates] = [valueRuns, gateRuns].map(byNight);
-  let known = [...values, ...gates].filter((value) => value !== null);
-  if (isTiming) {
-    // From zero, so that noise looks small; and without a timeout that is far off, which would flatten it.
-    const reach = FAR * Math.max(...values);
-    known = [0, ...known.filter((value) => value <= reach)];
-  }
+  // Timings start at zero, so that noise looks small. A gate that is far off would flatten the line.
+  const own = [...values.filter((value) => value !== null), ...(isTiming ? [0] : [])];
+  const [least, most] = [Math.min(...own), Math.max(...own)];
+  const reach = FAR * (most - least) || Infinity;
+  const near = gates.map((gate) => (gate !== null && least - reach <= gate && gate <= most + reach ? gate : null));
+  const known = [least, most, ...near.filter((gate) => gate !== null)];
   const [low, high] = [Math.min(...known), Math.max(...known)];
   const y = (value) => (high === low ? HEIGHT / 2 : (HEIGHT * (high - value)) / (high - low));
   const shown = (value) => withUnit(value, unit);
   const drawing = plot(
     "plot", HEIGHT, `${title}, between ${shown(low)} and ${shown(high)}`,
     make("path", { class: "moved", d: moved ? `M${moved[0]} 0V${HEIGHT}` : "" }),
-    make("path", { class: "gate", d: steps(gates.map((gate) => (gate > high ? null : gate)), y) }),
+    make("path", { class: "gate", d: steps(near, y) }),
     make("path", { class: "value", d: steps(values, y) }),
     make("path", { class: "cursor" }),
   );
