@@ -24,3 +24,10 @@ def test_products_left_to_the_cpu_fail(bench, deep):
     judged = bench.compare(**deep.keys(**OPENVINO, verify_int8=False, quant_model=model))
     assert "did not take the whole model" in judged.headline
     assert "8 QLinearConv to the CPU" in judged.headline
+
+
+def test_compare_holds_the_provider_against_the_cpu(bench, deep):
+    keys = {"reference": deep.fp32, "dataset": deep.dataset, "batch_size": 25, **OPENVINO}
+    assert bench.compare(**keys, model=deep.fp32, min_cosine=0.99).failure is None
+    model = models.quantize_static(deep.fp32, bench / "operators.onnx", {"x": deep.images}, operators=True)
+    assert "to the CPU" in (bench.compare(**keys, model=model).failure or bench.context.notes[0])

@@ -73,6 +73,38 @@ def regression(bench, fp32, int8, labels):
     }
 
 
+def test_the_default_gate_sees_a_wrong_scale_which_keeps_the_ranks(bench):
+    keys = regression(bench, [1, 2, 3, 4], [4, 8, 12, 16], [0.1, 0.2, 0.3, 0.4])
+    assert bench.compare(**keys).headline.endswith("is 7.3485; the default max is 0.2500")
+    assert bench.compare(**keys, gates={"spearman": {"max_loss": 0.01}}).failure is None
+
+
+def test_a_gate_that_a_worse_model_meets_does_not_replace_the_default(bench):
+    keys = regression(bench, [1, 2, 3, 4], [4, 3, 2, 1], [0.1, 0.2, 0.3, 0.4])
+    for gates in ({"spearman": {"max": 0.9}}, {"rmse": {"min": 0.01}}):
+        assert "worse in spearman" in bench.compare(**keys, gates=gates).headline
+    keys = regression(bench, [1, 2, 3, 4], [4, 3, 2, 1], None)
+    assert "so that a worse model fails" in bench.error(**keys, gates={"rank_agreement": {"max": 0.99}})
+
+
+def test_a_loss_above_all_that_the_reference_has_cannot_fail(bench):
+    keys = bench.counted(20, 1) | {"min_accuracy": 0}
+    said = bench.error(**keys, gates={"top1": {"max_loss": 0.5}})
+    assert said.endswith("allows 50.00 points, and the top-1 of fp32 is only 40.00%")
+
+
+def test_agreement_says_nothing_of_a_regressor(bench):
+    keys = regression(bench, [20, 22, 24, 26], [31, 25, 29, 17], None) | {"task": {"name": "classification"}}
+    assert "Use `task: regression`" in bench.error(**keys, min_agreement=0.99)
+
+
+def test_a_pass_on_too_few_samples_is_remarked_on(bench):
+    keys = regression(bench, [1, 2, 3, 4, 5, 6], [2, 1, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6])
+    judged = bench.compare(**keys, gates={"spearman": {"max_loss": 0.06}})
+    assert judged.failure is None
+    assert judged.notes[0].startswith("6 samples are too few to see a loss of 0.0600 in spearman")
+
+
 def test_an_expectation_alone_leaves_the_default_loss_in_force(bench):
     keys = regression(bench, [1, 2, 3, 4], [1, 3, 2, 4], [0.1, 0.2, 0.3, 0.4])
     assert "worse in spearman" in bench.compare(**keys, gates={"spearman": {"expect": 1}}).headline

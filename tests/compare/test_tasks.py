@@ -338,5 +338,6 @@ def test_init_picks_the_task_from_the_model_and_the_data(module_project, folder)
     tests = yaml.safe_load((folder / "drafted.yaml").read_text())["tests"]
     for name in ("regression", "similarity", "tagging", "language_model", "segmentation"):
         assert tests[f"{name}_int8"]["task"] == name
-    assert tests["detr_int8"]["gates"] == tests["yolo_int8"]["gates"] == {"map": {"max_loss": "1%"}}
+    for name in ("detr_int8", "yolo_int8"):
+        assert tests[name]["gates"] == {"map": {"max_loss": "1%"}, "agreement": {"min": 0.5}}
     assert "acc_diff_threshold" in tests["classification_int8"]

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.errors import Failure, SetupError
-from pytest_model_matrix.kinds.comparison import Quant2Keys, QuantKeys
+from pytest_model_matrix.kinds.comparison import CompareKeys, Quant2Keys, QuantKeys
 from pytest_model_matrix.kinds.comparison.run import run as run_comparison
 from pytest_model_matrix.kinds.save import SaveKeys
 from pytest_model_matrix.kinds.save.run import run as run_save
@@ -32,7 +32,7 @@ class Judged:
 
 
 class Bench:
-    """A folder with a cache. The kind is quant2 where there is an fp32_model, else quant."""
+    """A folder with a cache. The keys tell the kind: compare, quant2 or quant."""
 
     def __init__(self, folder, cache=None):
         self.folder = folder
@@ -45,7 +45,8 @@ class Bench:
         return self.folder / name
 
     def compare(self, **keys):
-        return self._judge(run_comparison, Quant2Keys if "fp32_model" in keys else QuantKeys, keys)
+        keys_type = CompareKeys if "reference" in keys else Quant2Keys if "fp32_model" in keys else QuantKeys
+        return self._judge(run_comparison, keys_type, keys)
 
     def error(self, **keys):
         """The message of a comparison that says nothing about the model."""

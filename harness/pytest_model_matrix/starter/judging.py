@@ -99,7 +99,7 @@ def _first_block(keys: TaskKeys, samples: Samples, session: Session, *, is_score
 def _gates(task: TaskKeys, is_scored: bool) -> dict[str, Any]:
     if task == DEFAULT_TASK:
         return {"acc_diff_threshold": DEFAULT_THRESHOLD}
-    loss = {task.metrics[0].name: {"max_loss": f"{DEFAULT_LOSS:.0%}"}} if is_scored else {}
+    loss = {task.metrics[0].name: {"max_loss": DEFAULT_LOSS}} if is_scored else {}
     # A changed language model can keep its perplexity, above all on a short text.
     likeness = task.starting_gates if not is_scored or isinstance(task, LanguageModel) else {}
-    return {"task": task.title, "gates": loss | likeness}
+    return {"task": task.title, "gates": loss | task.backstops | likeness}

@@ -6,17 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar
 
+import msgspec
+
 from pytest_model_matrix.errors import suggest
 from pytest_model_matrix.keys import USERS_OWN, FunctionName, KeyProblem, Keys, Share, doc
 from pytest_model_matrix.measures import Limit, Metric, Rule
 
-DEFAULT_LOSS = 0.01  # of the reference's value, as in MLPerf
+DEFAULT_LOSS = "1%"  # of the reference's value, as in MLPerf
 _PERCENTAGE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?%")
 _LEAST_DIGITS = 4
 
 
 class TaskKeys(Keys, frozen=True, kw_only=True, tag_field="name"):
     metrics: ClassVar[Sequence[Metric]] = ()  # the first is the headline
+    # Loose default gates on the pair, for damage that the headline cannot see.
+    backstops: ClassVar[dict[str, dict[str, float]]] = {}
     # What `harness init` writes for the metrics of a pair, which need no labels.
     starting_gates: ClassVar[dict[str, dict[str, float]]] = {}
     library: ClassVar[str] = ""  # a package whose next version may give other records
@@ -26,20 +30,12 @@ class TaskKeys(Keys, frozen=True, kw_only=True, tag_field="name"):
         return str(self.__struct_config__.tag)
 
     def default_limits(self, metrics: Sequence[Metric], written: Sequence[Limit]) -> list[Limit]:
-        """`expect` and `max_drift` alone may hold the model to nothing, so they leave the default."""
-        if metrics[0].of_pair or any(limit.rule not in ("expect", "max_drift") for limit in written):
+        """They hold until the test has a gate that a worse model would miss."""
+        if metrics[0].of_pair or holds_the_model(written, metrics):
             return []
-        name = metrics[0].name
-        return [
-            Limit(
-                metric=name,
-                rule="max_loss",
-                value=DEFAULT_LOSS,
-                relative=True,
-                key="max_loss",
-                is_default=True,
-            )
-        ]
+        gates = {metrics[0].name: Gate(max_loss=DEFAULT_LOSS)}
+        gates |= {name: msgspec.convert(gate, Gate) for name, gate in self.backstops.items()}
+        return [msgspec.structs.replace(limit, is_default=True) for limit in limits_of(gates)]
 
 
 class UserTask(TaskKeys, frozen=True, kw_only=True, tag=USERS_OWN):
@@ -105,6 +101,12 @@ def limits_of(gates: Mapping[str, Gate]) -> Iterator[Limit]:
             )
 
 
+def holds_the_model(limits: Sequence[Limit], metrics: Sequence[Metric]) -> bool:
+    """Whether a worse model would miss one. `expect` is of the reference, and a baseline may be absent."""
+    bound = {metric.name: "min" if metric.better == "higher" else "max" for metric in metrics}
+    return any(limit.rule in ("max_loss", "above", bound[limit.metric]) for limit in limits)
+
+
 def rounding_of(value: float) -> float:
     """Half a unit in the last digit of a published figure. 0.8 may have been typed as 0.8000."""
     typed = Decimal(repr(value))
@@ -148,6 +150,8 @@ def _problem(limit: Limit, metric: Metric) -> str:
         return ""
     if (rule == "min" and value <= least) or (rule == "max" and value >= most):
         return f"of {value:g} cannot fail: {span}"
+    if rule == "max" and metric.unit == "%" and value >= 1:
+        return f"of {value:g} is {value:.0%}. For {value:g}%, write {value:g}% or {value / 100:g}"
     if not least <= value <= most or (rule == "above" and value == most):
         return f"of {value:g} cannot be met: {span}"
     if rule == "expect" and limit.tolerance >= max(value - least, most - value):

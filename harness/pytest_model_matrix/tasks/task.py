@@ -135,7 +135,15 @@ class Task:
 
     def kept(self, block: Block) -> Iterable[Array]:
         """An array for each sample, or none at all."""
-        return (np.asarray(kept) for kept in map(self.keep, block.rows()) if kept is not None)
+        if type(self).keep is Task.keep:
+            return
+        for index, kept in zip(block.indices, map(self.keep, block.rows()), strict=True):
+            if kept is None:  # the two targets' samples would be paired out of step
+                raise SetupError(
+                    f"{type(self).__name__}.keep gave None for {self.samples.describe(index)} of "
+                    f"{block.target}; where there is nothing to keep, give an empty array"
+                )
+            yield np.asarray(kept)
 
     def pair_whole(self, reference: Array, model: Array) -> Values:
         """Like `pair`, from outputs that are too large to keep. It needs both models to run side by side."""
@@ -175,7 +183,20 @@ class Task:
         return ()
 
     def remarks(self, comparison: "Comparison") -> Iterable[str]:
-        return ()
+        """By default, that a pass may be luck."""
+        if any(comparison.slack(reference) < 0 for reference in comparison.references):
+            return
+        metric = comparison.headline
+        for reference, found in comparison.uncertainties.items():
+            allowed = comparison.allowed(reference)
+            if allowed and "interval" in found and found["interval"][1] > allowed:
+                amount = f"{metric.shown_loss(allowed)} {metric.loss_unit}".rstrip()
+                most = metric.shown_loss(found["interval"][1])
+                yield (
+                    f"{comparison.count} samples are too few to see a loss of {amount} in {metric}: against "
+                    f"{reference} it may be as much as {most} (95% interval)"
+                )
+                return
 
     def shortfall(
         self, comparison: "Comparison", limit: Limit, reference: str, found: str, gate: str

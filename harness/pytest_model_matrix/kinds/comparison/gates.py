@@ -5,9 +5,9 @@ from fractions import Fraction
 from typing import Any
 
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.measures import Limit
+from pytest_model_matrix.measures import Limit, Metric
 from pytest_model_matrix.tasks.comparison import Comparison, exactly, is_defined
-from pytest_model_matrix.tasks.keys import rounding_of
+from pytest_model_matrix.tasks.keys import holds_the_model, rounding_of
 from pytest_model_matrix.tasks.task import Task
 
 _MORE_DIGITS = range(10)
@@ -18,8 +18,8 @@ def limits_in_force(
 ) -> list[Limit]:
     """Raises before anything runs, where the test as written would check less than it seems to."""
     of_pairs = [metric.name for metric in task.metrics if metric.of_pair]
-    on_pairs = [limit for limit in limits if limit.metric in of_pairs]
-    written = [limit for limit in limits if limit not in on_pairs and not limit.is_default]
+    on_pairs = [limit for limit in limits if limit.metric in of_pairs and not limit.is_default]
+    written = [limit for limit in limits if limit.metric not in of_pairs and not limit.is_default]
     if not task.is_scored:
         source, named = task.samples.source, task.samples.likely_labels
         other_gates = f"gate {' or '.join(of_pairs)}" if of_pairs else "give it labels"
@@ -28,14 +28,14 @@ def limits_in_force(
                 f"{source} has no labels under the usual name, so there is no accuracy to gate: "
                 f"give the dataset `{named}`" + (f", or {other_gates} alone" if of_pairs else "")
             )
-        if all(limit.rule == "max_drift" for limit in on_pairs):  # which may find no baseline
-            raise SetupError(f"{source} has no labels, so there is no accuracy to gate: {other_gates}")
-        # The old suite's thresholds stand in defaults that tests without labels share.
-        for limit in written:
-            if limit.rule in ("expect", limit.key):
-                raise SetupError(f"{_name(limit)} cannot apply: {source} has no labels")
+        if not holds_the_model(on_pairs, task.metrics):
+            how = ", so that a worse model fails" if on_pairs else ""
+            raise SetupError(f"{source} has no labels, so there is no accuracy to gate: {other_gates}{how}")
         if written:
-            notes.append("the dataset has no labels, so the thresholds on accuracy do not apply")
+            raise SetupError(
+                f"{_name(written[0])} cannot apply: {source} has no labels. "
+                "Give it labels, or remove the gate (`null` takes back one from `defaults`)"
+            )
         return on_pairs
     for limit in written:
         if limit.target and limit.target not in targets:
@@ -72,6 +72,8 @@ def _problems(comparison: Comparison, limit: Limit) -> Iterator[str]:
     measured = comparison.likenesses if metric.of_pair else comparison.scores
     for target, values in measured.items():
         if values.get(metric.name) is None:
+            if limit.is_default and metric.of_pair:
+                return  # as where the reference is sure of no detection
             raise SetupError(
                 f"{_name(limit)} cannot apply: the task gives no {metric} for the outputs of {target}"
             )
@@ -87,13 +89,20 @@ def _problems(comparison: Comparison, limit: Limit) -> Iterator[str]:
 
 def _losses(comparison: Comparison, limit: Limit) -> Iterator[str]:
     metric, subject = comparison.metric(limit.metric), comparison.subject
+    worst = metric.least if metric.better == "higher" else metric.most
     for reference in [limit.target] if limit.target else comparison.references:
         before, after = (comparison.scores[target][metric.name] for target in (reference, subject))
         loss, allowed = comparison.loss(reference, metric), comparison.allowance(limit, reference)
-        if metric.better == "higher" and metric.least is not None and before <= 0:
+        if _is_useless(metric, before, after):
             yield (
                 f"the {metric} of {reference} is {metric.shown(before)}, so no loss could show: "
                 "check the labels, and how the samples are prepared"
+            )
+        elif limit.key == limit.rule and worst is not None and metric.loss(before, worst) <= allowed:
+            amount = f"{metric.shown_loss(allowed)} {metric.loss_unit}".rstrip()
+            raise SetupError(
+                f"{_name(limit)} cannot fail: its max_loss allows {amount}, "
+                f"and the {metric} of {reference} is only {metric.shown(before)}"
             )
         elif loss > allowed and limit.relative and before:
             lost, most = _apart(loss / abs(before), limit.value, lambda it, more: f"{float(it):.{2 + more}%}")
@@ -103,6 +112,13 @@ def _losses(comparison: Comparison, limit: Limit) -> Iterator[str]:
             lost, most = _apart(loss, allowed, metric.shown_loss)
             amount = f"{lost} {metric.loss_unit}".rstrip()
             yield f"{subject} lost {amount} of {metric} against {reference}; {most} is allowed"
+
+
+def _is_useless(metric: Metric, reference: Any, model: Any) -> bool:
+    """Whether the reference is as bad as a model that answers nothing."""
+    if metric.better == "lower":
+        return bool(metric.unit == "%" and reference >= 1)
+    return bool(reference <= 0 if metric.least is not None else reference == model == 0)
 
 
 def _floor(comparison: Comparison, limit: Limit) -> Iterator[str]:
@@ -135,10 +151,9 @@ def _bounds(comparison: Comparison, limit: Limit) -> Iterator[str]:
         bound = limit.value if isinstance(value, float) else exactly(limit.value)
         if value < bound if limit.rule == "min" else value > bound:
             more = _digits_apart(value, limit.value, metric.shown)
-            found, gate = (
-                comparison.shown(metric, value, more),
-                f"{limit.key} is {metric.shown(limit.value, more)}",
-            )
+            found = comparison.shown(metric, value, more)
+            key = f"the default {limit.key}" if limit.is_default else limit.key
+            gate = f"{key} is {metric.shown(limit.value, more)}"
             if metric.of_pair:
                 own_words = comparison.task.shortfall(comparison, limit, target, found, gate)
                 yield own_words or f"the {metric} between {subject} and {target} is {found}; {gate}"

@@ -77,13 +77,22 @@ def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
     if is_same_model and keys.runtime() == reference.runtime:
         raise SetupError("'model' and 'reference' are one model, run in one way, so no comparison could fail")
     session = open_session(file, keys.runtime(), threads=context.threads)
-    if keys.provider != CPU and (left := sorted(PRODUCTS.intersection(session.assignment().get(CPU, ())))):
-        context.note(f"{keys.provider} did not take the whole model: it left {', '.join(left)} to the CPU")
+    if keys.provider != CPU:
+        _require_provider_ran(session, keys.provider, context)
     measured = measure(keys, samples, "model", session, [reference], context, allows_nan_inputs=True)
     wrong_outputs = measured.output_problems()
     if problems := [*wrong_outputs, *measured.speed_problems()]:
         found = run_experiments([lambda _: evidence(measured.comparison)]) if wrong_outputs else []
         raise Failure(message(problems, measured.table(), found))
+
+
+def _require_provider_ran(session: Session, provider: str, context: Context) -> None:
+    taken = session.assignment()
+    left = sorted(PRODUCTS.intersection(taken.get(CPU, ())))
+    if not taken.get(provider) or (left and PRODUCTS.isdisjoint(taken[provider])):
+        raise Failure(f"the provider {provider} left {'every product' if left else 'the model'} to the CPU")
+    if left:
+        context.note(f"{provider} did not take the whole model: it left {', '.join(left)} to the CPU")
 
 
 def _compare_int8(keys: QuantKeys, samples: Samples, context: Context) -> None:

@@ -145,7 +145,19 @@ class ClassificationTask(Task):
         }
 
     def problems(self, comparison: Comparison) -> Iterable[str]:
+        if not self.is_scored and "agreement" in self.gated:
+            self._require_both_classes(comparison)
         return findings.ties(comparison) if self.is_scored or "agreement" in self.gated else ()
+
+    def _require_both_classes(self, comparison: Comparison) -> None:
+        """A regressor's numbers lie on one side of the threshold, however wrong they are."""
+        first = comparison.references[0]
+        records = comparison.records[first]
+        if "score" in records and not np.ptp(records["predicted"]):
+            raise SetupError(
+                f"agreement cannot apply: {first} gives one number a sample, and as binary scores they "
+                "are all of one class. Use `task: regression`, or set the task's 'threshold'"
+            )
 
     def remarks(self, comparison: Comparison) -> Iterable[str]:
         return findings.remarks(comparison)

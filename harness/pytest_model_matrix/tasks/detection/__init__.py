@@ -13,6 +13,7 @@ class Detection(TaskKeys, frozen=True, kw_only=True, tag="detection"):
         Metric("map50", "higher", "%", 0, 1, title="mAP50"),
         Metric("agreement", "higher", "%", 0, 1, of_pair=True),
     )
+    backstops = {"agreement": {"min": 0.5}}  # mAP sees only the order of the scores, however low they sink
     starting_gates = {"agreement": {"min": 0.9}}
     library = "pycocotools"
 

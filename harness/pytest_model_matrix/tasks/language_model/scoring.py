@@ -53,7 +53,9 @@ class LanguageModelTask(AgreeingTask):
         return {"divergence": float(sum(parts))}
 
     def compare(self, pairs: Records, reference: Records, model: Records) -> Values:
-        kl = max(0.0, pairs["divergence"].sum() / pairs["compared"].sum()) if "divergence" in pairs else None
+        kl = None
+        if "divergence" in pairs:  # rounding can take it under 0
+            kl = np.maximum(0, pairs["divergence"].sum() / pairs["compared"].sum())
         return {"kl": kl, **super().compare(pairs, reference, model)}
 
 

@@ -10,5 +10,7 @@ class Regression(TaskKeys, frozen=True, kw_only=True, tag="regression"):
         Metric("rmse", "lower", "", 0),
         Metric("max_error", "lower", "", 0, of_pair=True),
         Metric("rank_agreement", "higher", "", -1, 1, of_pair=True),
+        Metric("relative_error", "lower", "", 0, of_pair=True),
     )
+    backstops = {"relative_error": {"max": 0.25}}  # ranks survive any scale and offset
     starting_gates = {"rank_agreement": {"min": 0.99}}

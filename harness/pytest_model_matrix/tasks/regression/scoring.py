@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.tasks.likeness import spearman
 from pytest_model_matrix.tasks.regression import Regression
 from pytest_model_matrix.tasks.task import Block, Records, Task, Values, squeezed
@@ -31,8 +32,16 @@ class RegressionTask(Task):
 
     def score(self, records: Records) -> Values:
         values, labels = records["value"], records["label"]
-        return {"spearman": spearman(values, labels), "rmse": np.sqrt(np.square(values - labels).mean())}
+        return {"spearman": spearman(values, labels), "rmse": _rms(values - labels)}
 
     def compare(self, pairs: Records, reference: Records, model: Records) -> Values:
         theirs, ours = reference["value"], model["value"]
-        return {"max_error": np.abs(theirs - ours).max(), "rank_agreement": spearman(theirs, ours)}
+        return {
+            "max_error": np.abs(theirs - ours).max(),
+            "rank_agreement": spearman(theirs, ours),
+            "relative_error": _rms(theirs - ours) / theirs.std() if np.ptp(theirs) else np.nan,
+        }
+
+
+def _rms(errors: Array) -> float:
+    return float(np.sqrt(np.square(errors).mean()))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
+from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.tasks.segmentation import Segmentation
 from pytest_model_matrix.tasks.task import AgreeingTask, Block, Records, Values, as_records
 
@@ -70,7 +71,19 @@ class SegmentationTask(AgreeingTask):
         both, true, found = (
             np.bincount(it, minlength=classes) for it in (label[label == predicted], label, predicted)
         )
-        return {"both": both.astype(np.int32), "either": (true + found - both).astype(np.int32)}
+        return {
+            "both": both.astype(np.int32),
+            "either": (true + found - both).astype(np.int32),
+            "is_present": true > 0,
+        }
+
+    def complete(self, targets: Sequence[Records]) -> None:
+        if self.is_scored and targets[0]["is_present"].any(axis=0).sum() < 2:
+            raise SetupError(
+                f"{self.samples.source}: the scored pixels hold fewer than two classes, so a model that "
+                f"finds nothing would do best. Pixels of {self._keys.ignore} are not scored (see the task's "
+                "'ignore'): store a mask of 0 and 255 as 0 and 1"
+            )
 
     def score(self, records: Records) -> Values:
         both, either = records["both"].sum(axis=0), records["either"].sum(axis=0)
