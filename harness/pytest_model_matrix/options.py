@@ -125,6 +125,13 @@ class Options:
         hidden=True)
     exclude_names_file: Path | None = _flag(
         "selection", "but not those named in this one", "FILE", "--exclude-from-file", Path, hidden=True)
+    any_fixture_regex: str | None = _flag(
+        "selection", "do not pull in the set-ups and clean-ups of these fixtures", "REGEX",
+        "-FA --fixture-exclude-any", hidden=True)
+    setup_regex: str | None = _flag(
+        "selection", "the same for set-ups alone", "REGEX", "-FS --fixture-exclude-setup", hidden=True)
+    clean_up_regex: str | None = _flag(
+        "selection", "the same for clean-ups alone", "REGEX", "-FC --fixture-exclude-cleanup", hidden=True)
     shard: tuple[int, int] | None = _flag(
         "selection", "the I-th of N balanced parts", "I/N", "--shard", _shard, whole_run=True)
     durations: Path | None = _flag(

@@ -193,3 +193,41 @@ def test_the_command_that_is_shown_can_be_pasted(project, capsys):
         assert main([*command, "--test-dir", str(build)]) == 0
         line = "cd " + capsys.readouterr().out.split(" cd ")[1].splitlines()[0]
         assert subprocess.check_output(line, shell=True, text=True) == f"{build}|x y|it's\n"
+
+
+FIXTURES = """
+    add_test(start false)
+    add_test(query true)
+    add_test(stop true)
+    add_test(mount true)
+    add_test(unmount true)
+    set_tests_properties(start PROPERTIES FIXTURES_SETUP db)
+    set_tests_properties(stop PROPERTIES FIXTURES_CLEANUP db)
+    set_tests_properties(mount PROPERTIES FIXTURES_SETUP disk)
+    set_tests_properties(unmount PROPERTIES FIXTURES_CLEANUP disk)
+    set_tests_properties(query PROPERTIES FIXTURES_REQUIRED "db;disk")
+"""
+
+
+@pytest.mark.parametrize("flags", ["-R query -FA db", "-R query -FS disk -FC db", "-R query|start -FA .*"])
+def test_fixtures_are_left_out_as_by_ctest(project, flags):
+    project.write("build/CTestTestfile.cmake", FIXTURES)
+
+    run = project.harness("run", "--test-dir", "build", *flags.split())
+
+    assert in_ctest_words(run.outcomes) == CMake().verdicts(project.path / "build", *flags.split())
+
+
+def test_in_a_matrix_the_flags_for_fixtures_name_tests(project):
+    project.write(
+        "matrix.yaml",
+        """
+        tests:
+          start: {command: "false"}
+          makes: {command: "true"}
+          query: {command: [test, -d, "${tests.makes}"], needs: start}
+        """,
+    )
+    run = project.harness("run", "-R", "query", "-FS", "start|makes")
+
+    assert run.outcomes == {"makes": "passed", "query": "passed"}

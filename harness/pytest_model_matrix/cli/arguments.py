@@ -56,8 +56,6 @@ def apply_preset(arguments: argparse.Namespace) -> list[str]:
     from pytest_model_matrix.ctest.presets import Presets
 
     preset = Presets(Path.cwd()).test_preset(arguments.preset)
-    if unusable := [flag for flag in preset.flags if flag.startswith("--fixture-exclude")]:
-        raise HarnessError(f"--preset {arguments.preset}: {unusable[0]} is not supported")
     os.environ.update(preset.env)
     if arguments.matrix:
         return [
@@ -112,6 +110,8 @@ def _matrix_words(arguments: argparse.Namespace) -> list[str]:
             build / spec if (build / spec).exists() else Path(spec).absolute()
         )
     path = matrix_for_build(build, arguments.build_config, spec)
+    if any(getattr(arguments, f"matrix_{it}_regex", None) for it in ("any_fixture", "setup", "clean_up")):
+        _name_tests_for_fixtures(arguments, build)
     origin = {
         "--test-dir": build,
         "--build-config": arguments.build_config,
@@ -129,6 +129,25 @@ def _matrix_words(arguments: argparse.Namespace) -> list[str]:
         os.devnull,
         *words,
     ]
+
+
+def _name_tests_for_fixtures(arguments: argparse.Namespace, build: Path) -> None:
+    """-FA, -FS and -FC name a build's fixtures, but a matrix has only the tests that serve them."""
+    from pytest_model_matrix.ctest.build_tree import BuildTree
+    from pytest_model_matrix.ctest.listing import list_tests
+
+    tree, config = BuildTree.open(build), arguments.build_config
+    tests = list_tests(tree, config, lambda warning: None, thorough=False, has_hooks=True)
+
+    def serving_only(role: str, own: str | None) -> str | None:
+        pattern = "|".join(filter(None, [arguments.matrix_any_fixture_regex, own]))
+        served = {test.name: test.properties[role] for test in tests if pattern and role in test.properties}
+        names = (name for name, fixtures in served.items() if all(re.search(pattern, it) for it in fixtures))
+        return "|".join(f"^{re.escape(name)}$" for name in names) or None
+
+    arguments.matrix_setup_regex = serving_only("FIXTURES_SETUP", arguments.matrix_setup_regex)
+    arguments.matrix_clean_up_regex = serving_only("FIXTURES_CLEANUP", arguments.matrix_clean_up_regex)
+    arguments.matrix_any_fixture_regex = None
 
 
 def _define_words(matrix: Path, name: str, value: str, flag: str = "--matrix-define") -> list[str]:

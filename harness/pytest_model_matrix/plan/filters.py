@@ -38,6 +38,12 @@ class Filters:
             return False
         return not options.label_regex or _all_match(options.label_regex, labels)
 
+    def pulls_in(self, name: str, *, is_clean_up: bool) -> bool:
+        """Whether a set-up or clean-up may join the tests that were chosen."""
+        options = self.options
+        patterns = options.any_fixture_regex, options.clean_up_regex if is_clean_up else options.setup_regex
+        return not any(pattern and re.search(pattern, name) for pattern in patterns)
+
     def asks_for(self, label: str) -> bool:
         """Whether opt-in tests with this label are wanted."""
         options = self.options

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pytest_model_matrix.kinds.command.invocation import Invocation
 from pytest_model_matrix.matrix.definitions import TIES, Matrix, Test
 from pytest_model_matrix.matrix.ties import inverted, predecessors, reachable
+from pytest_model_matrix.plan.filters import Filters
 from pytest_model_matrix.results import Result, Verdict
 
 
@@ -53,13 +54,24 @@ class Step:
         return reachable([self], users) - {self}
 
 
-def with_prerequisites(names: Iterable[str], tests: Mapping[str, Test], *, despite_guards: bool) -> set[str]:
+def with_prerequisites(
+    names: Iterable[str], tests: Mapping[str, Test], filters: Filters, *, despite_guards: bool
+) -> set[str]:
     """Add what the named tests need, and the clean-ups of everything chosen."""
     cleaners = inverted({name: test.cleans_up for name, test in tests.items() if test.cleans_up})
 
     def pulled_in(name: str) -> Iterable[str]:
         test = tests[name]
-        return () if test.skip and not despite_guards else (*test.needs, *cleaners.get(name, ()))
+        if test.skip and not despite_guards:
+            return ()
+        return (
+            *(
+                it
+                for it in test.needs
+                if ("tests", it) in test.uses or filters.pulls_in(it, is_clean_up=False)
+            ),
+            *(it for it in cleaners.get(name, ()) if filters.pulls_in(it, is_clean_up=True)),
+        )
 
     return reachable(names, pulled_in)
 

@@ -174,18 +174,23 @@ class Matrices:
         return list(self._nodes[matrix])
 
     def _pass_failures_on(self, file: pytest.File, matrix: Matrix) -> None:
-        """A failed test that is gone may live on under any name, so --lf owes every test a run."""
+        """Have --lf run the tests without which an earlier failure would go unseen."""
         prefix = f"{file.nodeid}::"
         failed = [
             id.removeprefix(prefix) for id in of_pytest.last_failed(self._config) if id.startswith(prefix)
         ]
         gone = [name for name in failed if name not in matrix.tests]
-        if gone or "CTEST_CUSTOM_POST_TEST" in failed:  # that one judges what all the others leave behind
-            self.vanished += gone
-            usual = (
-                it for it in self.items[matrix].values() if matrix.opt_in.isdisjoint(it.step.test.labels)
+        self.vanished += gone  # each may live on under any name
+        # A clean-up that needs its set-up gets a fresh one, and without its users would find nothing wrong.
+        tests = (matrix.tests[name] for name in failed if name in matrix.tests)
+        renewed = {setup for test in tests for setup in test.cleans_up if setup in test.needs}
+        if gone or renewed:
+            heirs = (
+                self.items[matrix][name]
+                for name, test in matrix.tests.items()
+                if (gone or renewed.intersection(test.needs)) and matrix.opt_in.isdisjoint(test.labels)
             )
-            of_pytest.replace_last_failed(self._config, {prefix + name for name in gone}, usual)
+            of_pytest.replace_last_failed(self._config, {prefix + name for name in gone}, heirs)
 
     def check_defines(self) -> None:
         loaded = [matrix for matrix in self._loaded.values() if isinstance(matrix, Matrix)]

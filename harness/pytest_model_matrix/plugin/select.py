@@ -170,7 +170,9 @@ class Selection:
         despite_guards = self._options.shard is not None
         added: list[pytest.Item] = []
         for matrix, names in chosen.items():
-            more = with_prerequisites(names, matrix.tests, despite_guards=despite_guards) - names
+            more = (
+                with_prerequisites(names, matrix.tests, self._filters, despite_guards=despite_guards) - names
+            )
             added += [item for name, item in self._matrices.items[matrix].items() if name in more]
             for withheld in self.summary.withheld.values():
                 withheld[:] = [name for name in withheld if name not in more]
