@@ -36,7 +36,11 @@ GTEST = """
 struct Listed : testing::Test {
   std::string end;
   explicit Listed(std::string end) : end(end) {}
-  void TestBody() override { if (end == "skip") GTEST_SKIP(); EXPECT_TRUE(end == "pass"); }
+  void TestBody() override {
+    if (end == "skip") GTEST_SKIP();
+    if (end == "noisy") puts("[  SKIPPED ] a step");
+    EXPECT_TRUE(end == "pass");
+  }
 };
 int added = each_case("gtest.txt", [](std::string name, std::string end) {
   testing::RegisterTest("Listed", name.c_str(), NULL, NULL, __FILE__, 1, [=] { return new Listed(end); });
@@ -96,14 +100,16 @@ def build(module_project):
 
 def test_an_imported_matrix_follows_its_programs(module_project, build, capsys, monkeypatch):
     monkeypatch.chdir(module_project.path)
+    monkeypatch.setenv("HARNESS_CACHE", str(module_project.cache))
     text, warnings = imported(capsys, module_project.path / "matrix.yaml", build)
     imported(capsys, module_project.path / "frozen.matrix.yaml", build, "--flat")
     assert (text.count("cases: gtest"), text.count("cases: catch2"), warnings) == (2, 1, "")
     assert "Old" not in text
+    assert main(["check"]) == 0  # which remembers the listings
 
     gtest = ["fail Renamed", "pass New", "skip Skips", "fail DISABLED_Off"]
     build_with(module_project, gtest, ["pass a, [b] and $c", "fail a new case"])
-    run = module_project.harness("run", "--fresh")
+    run = module_project.harness("run")
 
     assert in_ctest_words(run.outcomes) == CMake().verdicts(build)
     assert [name for name, outcome in run.outcomes.items() if outcome == "failed"] == [
@@ -115,8 +121,43 @@ def test_an_imported_matrix_follows_its_programs(module_project, build, capsys, 
     said = capsys.readouterr().out
     assert "Listed.Old: would run, but CTest has no such test" in said
     assert "a new case: is missing" in said
-    monkeypatch.setenv("HARNESS_CACHE", str(module_project.path / "empty cache"))
     assert main(["check", "--test-dir", "build"]) == 0
+
+
+def test_no_name_and_no_output_hides_a_failing_case(project, module_project, build):
+    gtest = ["pass net", "fail net-50", "fail two words", "fail a:b", "noisy noisy"]
+    module_project.write("gtest.txt", "\n".join(gtest))
+    module_project.write("catch2.txt", "fail first\nfail second\npass last")
+    # As a main() of the project's own does.
+    project.write("main", 'echo "Loading run $$."; echo "  from a folder"; "$@" || exit 1')
+    project.write(
+        "matrix.yaml",
+        f"""
+        defaults: {{case_name: $case}}
+        tests:
+          unit: {{cases: gtest, case_filter: Listed.*, command: [sh, main, {build}/unit]}}
+          spec: {{cases: catch2, command: [sh, main, {build}/spec]}}
+        """,
+    )
+    failing = ["Listed.net-50", "Listed.two words", "Listed.a:b", "Listed.noisy", "first", "second"]
+
+    outcomes = project.pytest().outcomes
+
+    assert outcomes == {"Listed.net": "passed", "last": "passed", **dict.fromkeys(failing, "failed")}
+
+
+def test_a_tie_finds_the_cases_of_a_row_and_misses_a_case_that_is_gone(project, build):
+    text = f"""
+        tests:
+          unit: {{cases: gtest, case_filter: Other.*, command: {build}/unit, matrix: {{n: [1]}}, args: $n}}
+          guarded: {{cases: gtest, command: ./absent, when: "false"}}
+          last: {{command: "true", needs: "NAME"}}
+    """
+    file = project.write("matrix.yaml", text.replace("NAME", "unit[1]"))
+    assert running(file)["last"].needs == ("unit[1][Other.Narrow]",)
+
+    with pytest.raises(MatrixError, match="no test is named"):
+        load_matrix(project.write("matrix.yaml", text.replace("NAME", "unit[1][Other.Gone]")))
 
 
 def test_overrides_and_ties_reach_the_cases(project, build):
@@ -166,6 +207,7 @@ def test_a_program_that_gives_no_cases_is_one_red_test(project, build):
     [
         ("cases: gtest, command: $out/unit", "put the rest in 'args'"),
         ("cases: gtest, command: unit, case_name: same", "must use $case"),
+        ("cases: gtest, command: unit, args: --gtest_filter=A.b", "put it in 'case_filter'"),
         ("command: unit, case_filter: A.*", "needs 'cases: gtest'"),
     ],
 )
@@ -175,17 +217,18 @@ def test_mistakes_are_named(project, keys, message):
     assert message in str(caught.value)
 
 
-def test_a_program_is_asked_again_only_when_its_contents_change(tmp_path):
-    def listed(script, case):
-        (tmp_path / "unit").write_text(
-            f'[ "$1" = --gtest_list_tests ] && echo >> asked && printf "A.\\n  {case}\\n"'
-        )
+def test_a_program_is_asked_again_only_when_it_is_written_again(tmp_path):
+    def listed(script, case=None):
+        if case:
+            (tmp_path / "unit").write_text(
+                f'[ "$1" = --gtest_list_tests ] && echo >> asked && printf "A.\\n  {case}\\n"'
+            )
         cases = CaseProgram("gtest", ["sh", script], str(tmp_path)).cases(Cache(tmp_path / "cache"))
         return [it.name for it in cases], len((tmp_path / "asked").read_text())
 
     (tmp_path / "wrapper").write_text('exec sh unit "$@"')
 
-    assert listed("unit", "one") == listed("unit", "one") == (["A.one"], 1)
+    assert listed("unit", "one") == listed("unit") == (["A.one"], 1)
     assert listed("unit", "two") == (["A.two"], 2)
     assert listed("wrapper", "three") == (["A.three"], 3)
     assert listed("wrapper", "four") == (["A.four"], 4)

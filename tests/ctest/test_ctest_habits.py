@@ -1,11 +1,15 @@
 """Hooks, devices, presets and the other habits of a CTest user, beside real ctest."""
 
 import json
+import re
 import shlex
 import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support.cmake import INSTALLED, CMake, imported, in_ctest_words, needs_cmake, write_project
+from support.project import Run
 
 from pytest_model_matrix.cli import main
 
@@ -189,10 +193,11 @@ def test_the_command_that_is_shown_can_be_pasted(project, capsys):
         """,
     )
     build = project.path / "build"
+    [printed] = re.findall(r"^1: (.*\|it's)$", CMake().run("ctest", "-V", cwd=build).stdout, re.MULTILINE)
     for command in (["run", "-N", "-V"], ["show", "t"]):
         assert main([*command, "--test-dir", str(build)]) == 0
         line = "cd " + capsys.readouterr().out.split(" cd ")[1].splitlines()[0]
-        assert subprocess.check_output(line, shell=True, text=True) == f"{build}|x y|it's\n"
+        assert subprocess.check_output(line, shell=True, text=True) == f"{printed}\n" == f"{build}|x y|it's\n"
 
 
 FIXTURES = """
@@ -231,3 +236,55 @@ def test_in_a_matrix_the_flags_for_fixtures_name_tests(project):
     run = project.harness("run", "-R", "query", "-FS", "start|makes")
 
     assert run.outcomes == {"makes": "passed", "query": "passed"}
+
+
+@pytest.mark.parametrize("flag", ["-V", "--output-on-failure"])
+def test_output_and_junit_hold_what_ctests_do(project, flag):
+    project.write(
+        "build/CTestTestfile.cmake",
+        """
+        add_test([[ns::Suite::long[a::b]x]] sh -c "seq -f line-%g 3000; printf line-0 >&2; false")
+        add_test(ns::quiet sh -c "seq -f line-%g 7001 7002")
+        """,
+    )
+    build = project.path / "build"
+
+    def told(out):
+        cases = ElementTree.parse(build / "junit.xml").iter("testcase")
+        failures = {case.get("name"): case.find("failure") is not None for case in cases}
+        (build / "junit.xml").unlink()
+        return list(dict.fromkeys(re.findall(r"\bline-\d+$", out, re.MULTILINE))), failures
+
+    flags = (flag, "--output-junit", "junit.xml")
+    lines, failures = told(CMake().run("ctest", *flags, cwd=build).stdout)
+
+    assert told(project.harness("run", "--test-dir", "build", *flags).out) == (lines, failures)
+    assert len(lines) > 3000
+
+
+def test_shards_that_repeat_a_set_up_give_the_verdicts_of_one_ctest_run(project):
+    users = [f"user{number}" for number in range(8)]
+    project.write(
+        "build/CTestTestfile.cmake",
+        f"""
+        add_test(start touch db)
+        add_test(stop rm db)
+        foreach(name {" ".join(users)})
+          add_test(${{name}} sh -c "test -f db && test ${{name}} != user5")
+          set_tests_properties(${{name}} PROPERTIES FIXTURES_REQUIRED db)
+        endforeach()
+        set_tests_properties(start PROPERTIES FIXTURES_SETUP db)
+        set_tests_properties(stop PROPERTIES FIXTURES_CLEANUP db)
+        """,
+    )
+    build, reports = project.path / "build", [str(project.path / f"{it}.json") for it in (1, 2, "all")]
+    for number, report in enumerate(reports[:2], 1):
+        project.harness("run", "--test-dir", "build", "--shard", f"{number}/2", "--json", report)
+
+    assert main(["merge", *reports[:2], "--json", reports[2]]) == 1
+
+    *parts, merged = (Run(0, "", json.loads(Path(report).read_bytes())).outcomes for report in reports)
+    assert merged == CMake().verdicts(build)
+    for part in parts:
+        assert len(part) == 6
+        assert part == CMake().verdicts(build, "-R", "|".join(part.keys() & users))

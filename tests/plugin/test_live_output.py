@@ -97,3 +97,15 @@ def test_a_terminal_shows_what_runs_and_is_lent_to_a_debugger(project):
 def test_a_debugger_in_batch_mode_passes_nothing_whose_exit_code_it_hides():
     assert wrapper_fault(["/bin/gdb", "-batch", "-ex", "run", "--args"], 0).outcome == "skipped"
     assert wrapper_fault(["/bin/gdb", "-batch", "-return-child-result", "-ex", "run", "--args"], 0) is None
+
+
+@pytest.mark.parametrize(
+    ("wrap", "code", "outcome"),
+    [
+        ("compute-sanitizer --error-exitcode 9", 9, "failed"),
+        ("time", 128 + 11, "crashed"),
+        ("gdb -batch -return-child-result -ex run --args", 255, "crashed"),
+    ],
+)
+def test_no_key_excuses_what_a_wrapper_turns_into_an_exit_code(wrap, code, outcome):
+    assert wrapper_fault(wrap.split(), code).outcome == outcome

@@ -29,6 +29,8 @@ def program_of(test: Test, keys: CommandKeys) -> CaseProgram:
     assert keys.cases
     if keys.case_name and CASE_MARK not in keys.case_name:
         raise KeyProblem("case_name", "'case_name' must use $case or $case_id")
+    if any(word.startswith("--gtest_filter") for word in keys.args):
+        raise KeyProblem("args", "this --gtest_filter would replace each case's own; put it in 'case_filter'")
     if not all(map(_is_known_early, (keys.command, test.cwd))):
         raise KeyProblem(
             "command",

@@ -178,7 +178,9 @@ class Expansion:
         self.places: dict[str, Place] = {}  # of every name, the tests with mistakes too
         self.knows_all_names = True
         self.replaced_families: list[str] = []  # how the names start, where -D chose the rows
-        self.stand_ins: list[str] = []  # tests with `cases` that are skipped, or could not be listed
+        self.cases: dict[str, list[str]] = {}  # the tests that each one with `cases` became
+        # Those that are skipped or could not be listed, and how the names of their cases would start.
+        self.stand_ins: dict[str, str] = {}
 
     def add(self, entry: NamedNode) -> None:
         self._problems.subject = f"tests.{entry.name}"
@@ -276,12 +278,12 @@ class Expansion:
             self.knows_all_names = False
             raise self._problems.add(place_of(error.key, whole.layers) or entry.place, str(error)) from None
         if not cases:
-            self.stand_ins.append(name)
-            self.replaced_families.append(name_of(ANY_CASE, name, keys).partition(CASE_MARK)[0])
+            self.stand_ins[name] = name_of(ANY_CASE, name, keys).partition(CASE_MARK)[0]
+            self.replaced_families.append(self.stand_ins[name])
             return
         del self.tests[name], self.places[name]
-        for case in cases:
-            own_name = name_of(case, name, keys)
+        self.cases[name] = [name_of(case, name, keys) for case in cases]
+        for own_name, case in zip(self.cases[name], cases, strict=True):
             self._claim(own_name, entry.place, "use an axis in 'case_name'")
             overrides = self._layers.overrides(entry.document, own_name)
             self.tests[own_name] = running_only(case, merged(own_name, [*stack, *overrides], case))

@@ -37,7 +37,7 @@ def is_wildcard(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern
 
 
-def _could_match(pattern: str, start: str) -> bool:
+def could_match(pattern: str, start: str) -> bool:
     """Whether some name that begins with `start` would match."""
     fixed = re.split(r"[*?]", pattern)[0]
     return fixed.startswith(start) or (is_wildcard(pattern) and start.startswith(fixed))
@@ -112,7 +112,7 @@ class Layers:
     def report_unmatched(self, tests: list[str], replaced_families: list[str]) -> None:
         self._problems.subject = "overrides"
         for place, pattern in self._unmatched:
-            if any(_could_match(pattern, start) for start in replaced_families):
+            if any(could_match(pattern, start) for start in replaced_families):
                 continue
             has_rows = any(name.startswith(f"{pattern}[") for name in tests)
             hint = f"; its rows are matched by '{pattern}[*]'" if has_rows else suggest(pattern, tests)

@@ -218,7 +218,9 @@ class _Loader:
         layers.check_unused_templates()
         if expansion.knows_all_names:
             layers.report_unmatched(list(expansion.places), expansion.replaced_families)
-            resolve_ties(expansion.tests, expansion.places, expansion.stand_ins, self._problems)
+            resolve_ties(
+                expansion.tests, expansion.places, expansion.cases, expansion.stand_ins, self._problems
+            )
             if len(expansion.tests) == len(expansion.places) and not expansion.replaced_families:
                 self._check_opt_in(opt_in, merger.labels)
         for test in expansion.tests.values():

@@ -9,18 +9,23 @@ from msgspec import structs
 
 from pytest_model_matrix.errors import suggest
 from pytest_model_matrix.matrix.definitions import TIES, Test, place_of
-from pytest_model_matrix.matrix.layers import is_wildcard, wildcard
+from pytest_model_matrix.matrix.layers import could_match, is_wildcard, wildcard
 from pytest_model_matrix.matrix.nodes import Problems
 
 T = TypeVar("T", bound=Hashable)
 
 
 def resolve_ties(
-    tests: dict[str, Test], all_names: Collection[str], stand_ins: list[str], problems: Problems
+    tests: dict[str, Test],
+    all_names: Collection[str],
+    cases: Mapping[str, list[str]],
+    stand_ins: Mapping[str, str],
+    problems: Problems,
 ) -> None:
     """Replace families and patterns by exact names, and add what `${tests.NAME}` implies.
 
-    `stand_ins` are the entries whose cases were not listed, of which an unknown name may be one.
+    `cases` are the names that an entry's listing gave. `stand_ins` are the entries that were not listed,
+    each with the start of its cases' names, of which an unknown name may be one.
     """
     families = defaultdict(list)
     for test in tests.values():
@@ -31,10 +36,13 @@ def resolve_ties(
             return []
         if reference in all_names:
             return [reference]
-        found = families.get(reference, [])
+        found = families.get(reference) or cases.get(reference, [])
         if not found and is_wildcard(reference):
-            found = [name for name in all_names if wildcard(reference).match(name) and name != test.name]
-        found = found or [name for name in stand_ins if name != test.name]
+            matching = filter(wildcard(reference).match, [*all_names, *cases])
+            found = [name for it in matching for name in cases.get(it, [it]) if name != test.name]
+        found = found or [
+            it for it, start in stand_ins.items() if it != test.name and could_match(reference, start)
+        ]
         if not found and not any(name.startswith(f"{reference}[") for name in all_names):
             place = place_of(key, test.layers) or test.place
             problems.add(place, f"{key}: no test is named {reference!r}{suggest(reference, all_names)}")

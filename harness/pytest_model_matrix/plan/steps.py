@@ -64,14 +64,10 @@ def with_prerequisites(
         test = tests[name]
         if test.skip and not despite_guards:
             return ()
-        return (
-            *(
-                it
-                for it in test.needs
-                if ("tests", it) in test.uses or filters.pulls_in(it, is_clean_up=False)
-            ),
-            *(it for it in cleaners.get(name, ()) if filters.pulls_in(it, is_clean_up=True)),
-        )
+        left_out = {it for it in test.needs if not filters.pulls_in(it, is_clean_up=False)}
+        setups = (it for it in test.needs if it not in left_out or ("tests", it) in test.uses)
+        clean_ups = (it for served in (name, *left_out) for it in cleaners.get(served, ()))
+        return (*setups, *(it for it in clean_ups if filters.pulls_in(it, is_clean_up=True)))
 
     return reachable(names, pulled_in)
 

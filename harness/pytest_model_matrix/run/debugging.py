@@ -13,11 +13,13 @@ from pytest_model_matrix.machine import child_environment
 from pytest_model_matrix.options import Options
 from pytest_model_matrix.results import Outcome, Verdict
 from pytest_model_matrix.run.jobs import Exit, Job
+from pytest_model_matrix.run.verdicts import SHELL_CANNOT_START, SHELL_SAW_CRASH
 from pytest_model_matrix.store.files import POLL_SECONDS, describe_os_error
 
 _DEBUGGER = re.compile(r"(\w+-)?(c|roc|rust-)?(gdb|lldb)(-[\w.]+)?(\.exe)?")
 _BATCH = re.compile(r"-b|--?batch.*")
-_ERROR_CODE = re.compile(r"--error-exitcode=(\d+)")
+_DEBUGGER_SAW_CRASH = 255
+_ERROR_CODE = re.compile(r"--error-exitcode[= ](\d+)")
 
 
 def needs_terminal(options: Options) -> bool:
@@ -43,12 +45,18 @@ def check(options: Options, *, is_worker: bool) -> None:
 
 def wrapper_fault(wrap: Sequence[str], code: int | None) -> Verdict | None:
     """What the wrapper itself found, which neither `pass_regex` nor `will_fail` may excuse."""
-    if any(int(found[1]) == code != 0 for found in map(_ERROR_CODE.fullmatch, wrap) if found):
+    if not wrap:
+        return None
+    if code and code in map(int, _ERROR_CODE.findall(" ".join(wrap))):
         return Verdict(Outcome.FAILED, f"{os.path.basename(wrap[0])} found errors: exit code {code}")
     if code == 0 and _is_debugger(wrap) and not any(it.endswith("-return-child-result") for it in wrap):
         return Verdict(Outcome.SKIPPED, "the debugger does not pass on the exit code, so it was not judged")
-    if wrap and code in (126, 127):
+    if code in SHELL_CANNOT_START:
         return Verdict(Outcome.ERROR, f"{os.path.basename(wrap[0])} could not start it: exit code {code}")
+    if code in SHELL_SAW_CRASH or (code == _DEBUGGER_SAW_CRASH and _is_debugger(wrap)):
+        return Verdict(
+            Outcome.CRASHED, f"exit code {code}, which {os.path.basename(wrap[0])} gives for a crash"
+        )
     return None
 
 

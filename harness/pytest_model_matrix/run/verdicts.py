@@ -17,9 +17,9 @@ WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)  # exit codes such as an ac
 MAX_LEFTOVERS_NAMED = 10
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
-_SHELL_CANNOT_START = (126, 127)
+SHELL_CANNOT_START = (126, 127)
 _CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGKILL", "SIGSEGV")
-_SHELL_SAW_CRASH = {128 + number for number in signal.Signals if number.name in _CRASHES}
+SHELL_SAW_CRASH = {128 + number for number in signal.Signals if number.name in _CRASHES}
 
 _SIGNAL_CAUSES = {
     "SIGKILL": "sent from outside, often by the system when memory runs out",
@@ -109,9 +109,9 @@ def _hidden_by_shell(keys: ProcessKeys, job: Job, exit: Exit) -> Verdict | None:
         return None
     if os.path.basename(job.work[0]) not in _SHELLS and not job.work[0].endswith(".sh"):
         return None
-    if exit.code in _SHELL_CANNOT_START:
+    if exit.code in SHELL_CANNOT_START:
         return Verdict(Outcome.ERROR, f"exited with code {exit.code}: the shell could not start a program")
-    if exit.code in _SHELL_SAW_CRASH:
+    if exit.code in SHELL_SAW_CRASH:
         name, cause = _signal(exit.code - 128)
         return Verdict(
             Outcome.CRASHED, f"exited with code {exit.code}: the shell's child got {name} ({cause})"

@@ -11,6 +11,9 @@ from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import Duration, FilePath, KeyProblem, Keys, Regex, doc
 from pytest_model_matrix.results import Outcome, Verdict
 
+GTEST_SKIPPED = r"\[  SKIPPED \]"
+CATCH2_SKIPPED = r"\ntest cases: 1 \| 1 skipped\n"
+_CODES_OF_A_SKIP = {GTEST_SKIPPED: (0,), CATCH2_SKIPPED: (0, 4)}
 _GTEST_RAN_NOTHING = r"\] (\x1b\[m)?0 tests from 0 test \w+ ran"
 _CATCH2_RAN_NOTHING = r"(?s)Filters: .*\nNo test cases matched ('[^\n]*')\s.*No tests ran\s*\Z"
 _SHORT_BYTES = 4096
@@ -71,7 +74,9 @@ def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) 
         return nothing
     if code == keys.skip_exit_code:
         return Verdict(Outcome.SKIPPED, f"exited with code {code}, its skip_exit_code")
-    if found := _find(keys.skip_regex, log, timeout):
+    # A case may print its framework's words for a skip and still fail, as under a sanitizer.
+    skip_regex = [it for it in keys.skip_regex if code in _CODES_OF_A_SKIP.get(it, [code])]
+    if found := _find(skip_regex, log, timeout):
         return Verdict(Outcome.SKIPPED, f"skip_regex {found}")
 
     faults = []
@@ -99,7 +104,8 @@ def _ran_no_case(keys: CommandKeys, log: str, timeout: float) -> Verdict | None:
     """Both frameworks exit with 0 when a filter matches nothing."""
     words = [*keys.command, *keys.args][1:]
     filters = [word for word in words if word.startswith("--gtest_filter=")]
-    if filters and "GTEST_TOTAL_SHARDS" not in os.environ and _find([_GTEST_RAN_NOTHING], log, timeout):
+    is_sharded = not keys.cases and "GTEST_TOTAL_SHARDS" in os.environ
+    if filters and not is_sharded and _find([_GTEST_RAN_NOTHING], log, timeout):
         return Verdict(Outcome.FAILED, f"{filters[-1]} ran no case; was the case renamed or removed?")
     # Nothing marks a command as Catch2's, but its whole output is then short.
     said = _short_output(log) if words and (keys.cases or not (keys.pass_regex or keys.exit_code)) else ""

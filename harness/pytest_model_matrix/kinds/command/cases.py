@@ -14,14 +14,14 @@ from msgspec import Struct, structs
 
 from pytest_model_matrix.display import printable
 from pytest_model_matrix.errors import HarnessError, SetupError
+from pytest_model_matrix.kinds.command import CATCH2_SKIPPED, GTEST_SKIPPED
 from pytest_model_matrix.store.cache import Cache, remember
 from pytest_model_matrix.store.files import describe_os_error, stamp_of
 
 LONGEST_LISTING = 120  # seconds
-GTEST_SKIPPED = r"\[  SKIPPED \]"
-_CATCH2_SKIPPED = r"\ntest cases: 1 \| 1 skipped\n"
-_GTEST_SUITE = re.compile(r"(\S+)\.(?: +# TypeParam = (.*))?")
-_GTEST_CASE = re.compile(r"  (\S+)(?: +# GetParam\(\) = (.*))?")
+_GTEST_SUITE = re.compile(r"(\S.*?)\.(?: +# TypeParam = (.*))?")
+_GTEST_CASE = re.compile(r"  (\S.*?)(?: +# GetParam\(\) = (.*))?")
+_NO_CASE = "no_such_case"
 _ADDRESS = re.compile(r"-byte object <|0x[0-9a-f]{6}|[0-9A-F]{8} pointing to")
 # These would make a listing, or the one case that is asked for, a part of itself.
 NARROWING_VARIABLES = {"GTEST_FILTER", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX"}
@@ -65,7 +65,8 @@ class CaseProgram(Struct, frozen=True):
         libraries = remember(cache, "cases", key, lambda: self._libraries(files), list[str])
         if not libraries:
             return self._list()
-        stamps = [stamp_of(file, os.stat(file)) for file in libraries if file not in files]
+        # The program's too: linking it again is how CMake's users pick up cases that are made from data.
+        stamps = [stamp_of(file, os.stat(file)) for file in libraries]
         return remember(cache, "cases", [key, stamps], self._list, list[ListedCase])
 
     def _libraries(self, files: list[str]) -> list[str]:
@@ -85,24 +86,16 @@ class CaseProgram(Struct, frozen=True):
         names = Counter(case.name for case in cases)
         return [case if names[case.name] == 1 else structs.replace(case, name=case.id) for case in cases]
 
-    def _gtest(self) -> Iterator[ListedCase]:
+    def _gtest(self) -> list[ListedCase]:
         narrowing = [f"--gtest_filter={self.filter}"] if self.filter else []
         done = self._run([*self.command, "--gtest_list_tests", *narrowing])
         if done.returncode:
             raise self._failure(done)
-        suite = None
-        for line in done.stdout.splitlines():
-            if not line.startswith("  "):
-                suite = _GTEST_SUITE.fullmatch(line)
-            elif suite and (test := _GTEST_CASE.fullmatch(line)):
-                id = f"{suite[1]}.{test[1]}"
-                yield ListedCase(
-                    id,
-                    _gtest_name(suite[1], suite[2], test[1], test[2]),
-                    [f"--gtest_filter={id}", "--gtest_also_run_disabled_tests"],
-                    is_disabled=suite[1].startswith("DISABLED_") or test[1].startswith("DISABLED_"),
-                    skip_regex=GTEST_SKIPPED,
-                )
+        cases = list(_gtest_cases(lines := _lines(done.stdout)))
+        if not any(" " in case.id for case in cases):  # as a case made at run time may, or a banner
+            return cases
+        empty = [*self.command, "--gtest_list_tests", f"--gtest_filter={_NO_CASE}"]
+        return list(_gtest_cases(self._without_banner(lines, empty)))
 
     def _catch2(self) -> Iterator[ListedCase]:
         command = [*self.command, *([self.filter] if self.filter else []), "--order", "decl"]
@@ -115,16 +108,23 @@ class CaseProgram(Struct, frozen=True):
 
             for case in ElementTree.fromstring(listing):
                 name, tags = case.findtext("Name", ""), re.findall(r"\[(.*?)\]", case.findtext("Tags", ""))
-                yield ListedCase(name, name, [_catch2_spec(name)], tuple(tags), skip_regex=_CATCH2_SKIPPED)
+                yield ListedCase(name, name, [_catch2_spec(name)], tuple(tags), skip_regex=CATCH2_SKIPPED)
             return
-        # Version 2 lists only as text, and exits with the number of cases.
+        # Version 2 lists only as text. It exits with the number of cases, if the program's main() lets it.
         done = self._run([*command, "--list-test-names-only"])
-        lines, count = done.stdout.splitlines(), done.returncode
+        lines, count = _lines(done.stdout), done.returncode
         if not 0 <= count <= len(lines):
             raise self._failure(done)
-        for line in lines if count == 255 else lines[len(lines) - count :]:
+        if count != len(lines):
+            lines = self._without_banner(lines, [*self.command, _NO_CASE, "--list-test-names-only"])
+        for line in lines:
             name = line[1:-1] if line.startswith('"#') else line
             yield ListedCase(name, name, [_catch2_spec(name)])
+
+    def _without_banner(self, lines: list[str], empty_listing: list[str]) -> list[str]:
+        """Drop what the program prints even when it lists no case, whatever times and seeds are in it."""
+        banner = {re.sub(r"\d+", "0", line) for line in _lines(self._run(empty_listing).stdout)}
+        return [line for line in lines if re.sub(r"\d+", "0", line) not in banner]
 
     def _environment(self) -> dict[str, str]:
         changed = {**os.environ, **dict.fromkeys(NARROWING_VARIABLES), **self.env}
@@ -159,6 +159,27 @@ def mentions(file: str, *words: bytes) -> bool:
         return False
     with open(file, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         return any(contents.find(word) >= 0 for word in words)
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(None, text.split("\n")))  # splitlines() would part a name at a form feed too
+
+
+def _gtest_cases(lines: list[str]) -> Iterator[ListedCase]:
+    suite = None
+    for line in lines:
+        if not line.startswith("  "):
+            suite = _GTEST_SUITE.fullmatch(line)
+        elif suite and (test := _GTEST_CASE.fullmatch(line)):
+            id = f"{suite[1]}.{test[1]}"
+            pattern = re.sub("[-:]", "?", id)  # a filter cannot quote these, and `A.b-1` would run `A.b`
+            yield ListedCase(
+                id,
+                _gtest_name(suite[1], suite[2], test[1], test[2]),
+                [f"--gtest_filter={pattern}", "--gtest_also_run_disabled_tests"],
+                is_disabled=suite[1].startswith("DISABLED_") or test[1].startswith("DISABLED_"),
+                skip_regex=GTEST_SKIPPED,
+            )
 
 
 def _gtest_name(suite: str, type_name: str | None, test: str, value: str | None) -> str:
