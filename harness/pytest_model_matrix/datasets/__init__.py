@@ -7,7 +7,7 @@ import hashlib
 import importlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
@@ -18,6 +18,7 @@ from pytest_model_matrix.datasets.idx import Idx
 from pytest_model_matrix.datasets.image_bin import ImageBin
 from pytest_model_matrix.datasets.images import Images
 from pytest_model_matrix.datasets.keys import DatasetKeys
+from pytest_model_matrix.datasets.npy import Npy
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
 from pytest_model_matrix.datasets.text import Text
@@ -25,13 +26,15 @@ from pytest_model_matrix.datasets.users import UserFormat, make_instance, user_c
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import role
 from pytest_model_matrix.machine import library_stamp
+from pytest_model_matrix.store.files import LFS_POINTER, describe_wrong_file
 
 if TYPE_CHECKING:
     from pytest_model_matrix.datasets.samples import Samples
     from pytest_model_matrix.store.cache import Cache
 
 Dataset = Annotated[
-    Npz | ImageBin | Idx | Images | TensorLines | Text | Corpus | Conll | Coco | UserFormat, role("dataset")
+    Npz | Npy | ImageBin | Idx | Images | TensorLines | Text | Corpus | Conll | Coco | UserFormat,
+    role("dataset"),
 ]
 
 # Cheap enough to import before forking. The codec is for the names in an npz.
@@ -46,8 +49,12 @@ def open_dataset(keys: DatasetKeys) -> "Samples":
     _require_files(keys)
     if isinstance(keys, UserFormat):
         base = importlib.import_module(f"{__name__}.samples").Samples
-        return cast("Samples", make_instance(keys.source, base, keys.path, **keys.settings))
-    samples: Samples = importlib.import_module(f"{keys.__module__}.reader").open_samples(keys)
+        samples: Samples = make_instance(keys.source, base, keys.path, **keys.settings)
+    else:
+        samples = importlib.import_module(f"{keys.__module__}.reader").open_samples(keys)
+    if keys.label_offset and not (samples.has_labels or samples.likely_labels):
+        raise SetupError(f"{keys.path} has no labels for 'label_offset' to shift")
+    samples.input_sources, samples.label_offset = keys.inputs, keys.label_offset
     return samples
 
 
@@ -69,3 +76,6 @@ def _require_files(keys: DatasetKeys) -> None:
     for key, path in keys.files().items():
         if not os.path.exists(path):
             raise SetupError(f"{path}: no such file (the dataset's {key!r})")
+        # A pointer is text, which a reader of text would take for samples.
+        if describe_wrong_file(path, archives=False) == LFS_POINTER:
+            raise SetupError(f"{path}: cannot be read as the dataset's {key!r}: {LFS_POINTER}")

@@ -9,12 +9,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_model_matrix.datasets.keys import Fill
 from pytest_model_matrix.errors import SetupError, suggest
 
 Array = NDArray[Any]
 Family = Literal["text", "bool", "integer", "float"]
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+INPUTS_HINT = "The dataset's 'inputs' can name an input's array, or give a state or a scalar {fill: VALUE}"
 # What a tokenizer gives, by the names that Hugging Face, TensorFlow's BERT and Paddle use for it.
 TOKEN_INPUTS = {
     "ids": ("input_ids", "input_word_ids", "src_ids", "token_ids", "ids", "tokens"),
@@ -114,6 +116,25 @@ def empty_state(target: ModelInput, rows: int) -> Array:
     return np.zeros([rows, *(size or 0 for size in target.shape[1:])], target.dtype)
 
 
+def filled(target: ModelInput, fill: Fill, rows: int, source: str, *, is_batch_open: bool) -> Array:
+    """The value in the input's type and shape. A lone open axis is the batch, if the batch is open."""
+    if fill.shape is None:
+        if target.shape.count(None) > is_batch_open:
+            raise SetupError(
+                f"{source}: the model leaves the size of its input {target} open: "
+                "add 'shape' beside 'fill', with the word batch for the number of samples"
+            )
+        shape = [size or rows for size in target.shape]
+    else:
+        shape = [rows if size == "batch" else size for size in fill.shape]
+        pairs = zip(shape, target.shape, strict=False)
+        if target.shape and (
+            len(shape) != len(target.shape) or any(it not in (None, size) for size, it in pairs)
+        ):
+            raise SetupError(f"{source}: the 'shape' {shape} does not fit the model's input {target}")
+    return np.full(shape, _cast(np.array([fill.fill]), target, source)[0], target.dtype)
+
+
 def fixed_batch_size(inputs: Sequence[ModelInput]) -> int | None:
     """The only batch size that the model takes, if it has one."""
     return next((it.shape[0] for it in inputs if it.shape and it.shape[0] and not is_decoder_state(it)), None)
@@ -127,7 +148,7 @@ def by_name(arrays: Mapping[str, object], inputs: Sequence[ModelInput], source: 
         if it.name not in arrays:
             raise SetupError(
                 f"{source}: no array for the model's input {it}{suggest(it.name, arrays)}; "
-                f"it holds {', '.join(arrays)}"
+                f"it holds {', '.join(arrays)}. {INPUTS_HINT}"
             )
     return [it.name for it in inputs]
 

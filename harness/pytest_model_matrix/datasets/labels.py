@@ -3,6 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
-from pytest_model_matrix.datasets.lines import filled_lines, shorten
+from pytest_model_matrix.datasets.lines import filled_lines, read_lines, shorten
 from pytest_model_matrix.errors import SetupError, suggest
 
 LABEL_NAMES = ("labels", "label", "targets", "target", "y")
@@ -137,9 +138,60 @@ class WrittenLabels(Labels):
         return next(place for number, (place, _) in enumerate(self._read()) if number == index)
 
 
-def labels_in_lines(path: str) -> Labels:
+class ShiftedLabels(Labels):
+    """Class numbers with the key `label_offset` added."""
+
+    def __init__(self, labels: Labels, offset: int, source: str) -> None:
+        self._labels = labels
+        self._offset = offset
+        self._source = source
+
+    @cached_property
+    def _shifted(self) -> Array:
+        try:
+            shifted = self._labels.classes() + self._offset
+        except OtherLabels as error:
+            raise OtherLabels(f"{error} ('label_offset' is for class numbers)") from None
+        if shifted.min() < 0:
+            raise SetupError(
+                f"{self._source}: 'label_offset' makes the label of sample {shifted.argmin()} "
+                f"{shifted.min()}, but classes start at 0"
+            )
+        return shifted
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._shifted[index]
+
+    def classes(self) -> Array:
+        return self._shifted
+
+    def numbers(self) -> Array:
+        return self._shifted.astype(np.float64)
+
+
+def read_classes(classes: list[str] | str) -> list[str]:
+    """The key `classes`, as a list."""
+    if isinstance(classes, list):
+        return classes
+    names = [line.text.strip() for line in read_lines(classes)]
+    while names and not names[-1]:
+        names.pop()
+    if not names or classes.lower().endswith(".json"):
+        raise SetupError(f"{classes}: a file of 'classes' is plain text, with a name on each line")
+    if "" in names:
+        place = f"{classes}:{names.index('') + 1}"
+        raise SetupError(f"{place}: an empty line may or may not stand for a class: name it, or remove it")
+    return names
+
+
+def labels_in_lines(path: str, classes: Sequence[str] = ()) -> Labels:
     """A file with one label a line."""
-    return WrittenLabels(lambda: ((f"{path}:{line.number}", line.text) for line in filled_lines(path)))
+    return WrittenLabels(
+        lambda: ((f"{path}:{line.number}", line.text) for line in filled_lines(path)), classes
+    )
 
 
 def labels_in_memory(values: Sequence[Any] | Array, source: str) -> Labels:
@@ -154,7 +206,10 @@ class ClassNumbers:
     """Turns labels as written, numbers or the names in `classes`, into class numbers."""
 
     def __init__(self, classes: Sequence[str] = ()) -> None:
-        self._by_name = {name: number for number, name in enumerate(classes)}
+        self._classes = classes
+        # ImageNet has two classes named crane, so that name says nothing.
+        counts = Counter(classes)
+        self._by_name = {name: number for number, name in enumerate(classes) if counts[name] == 1}
         # Where a class is named "1", the label 1 cannot also mean the second class.
         self._takes_numbers = not any(_NUMBER.fullmatch(name) for name in classes)
 
@@ -163,15 +218,17 @@ class ClassNumbers:
             return self._by_name[label]
         if self._takes_numbers and _NUMBER.fullmatch(label):
             number = float(label)
-            if number.is_integer() and number < (len(self._by_name) or 2**53):
+            if number.is_integer() and number < (len(self._classes) or 2**53):
                 return int(number)
-        return None if self._by_name else _BOOLEANS.get(label.lower())
+        return None if self._classes else _BOOLEANS.get(label.lower())
 
     def problem(self, label: str, place: str) -> str:
         """Why `number` gave None."""
         if not label:
             return f"{place}: the label is empty"
-        if self._by_name:
+        if label in self._classes:
+            return f"{place}: the label {shorten(label)!r} is the name of several of 'classes'"
+        if self._classes:
             hint = suggest(label, self._by_name)
             return f"{place}: the label {shorten(label)!r} is not one of 'classes'{hint}"
         advice = "; list the class names, in the model's order, under 'classes'" if label[0].isalpha() else ""

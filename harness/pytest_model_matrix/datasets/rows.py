@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_model_matrix.datasets.inputs import Array, ModelInput
+from pytest_model_matrix.datasets.inputs import INPUTS_HINT, Array, ModelInput
 from pytest_model_matrix.datasets.keys import BytePixelKeys, PixelKeys
 from pytest_model_matrix.datasets.labels import Labels
 from pytest_model_matrix.datasets.lines import reading
@@ -76,7 +76,9 @@ class StoredImages(Samples):
 def only_input(inputs: Sequence[ModelInput], source: str) -> ModelInput:
     if len(inputs) != 1:
         names = ", ".join(map(str, inputs)) or "none"
-        raise SetupError(f"{source}: images feed one input, but the model has {len(inputs)}: {names}")
+        raise SetupError(
+            f"{source}: this format feeds one input, but the model has {len(inputs)}: {names}. {INPUTS_HINT}"
+        )
     return inputs[0]
 
 
@@ -88,9 +90,17 @@ def prepare(images: Array, keys: PixelKeys, target: ModelInput) -> Array:
 
 
 def normalize(values: Array, keys: PixelKeys, target: ModelInput) -> Array:
-    """Apply `scale`, `mean` and `std` to values that are already in the model's layout."""
-    bytes_to_floats = values.dtype == np.uint8 and target.dtype.kind == "f"
-    scale = keys.scale or (255 if bytes_to_floats and isinstance(keys, BytePixelKeys) else 1)
+    """Apply `channels`, `scale`, `mean` and `std` to values that are already in the model's layout."""
+    if keys.channels == "BGR":
+        axis = _channel_axis(values, keys)
+        if values.ndim < 4 or values.shape[axis] != 3:
+            raise SetupError(
+                f"{keys.path}: 'channels: BGR' needs three channels, "
+                f"which {keys.layout} samples of shape {list(values.shape[1:])} do not have"
+            )
+        values = np.flip(values, axis)
+    are_pixels = isinstance(keys, BytePixelKeys) and values.dtype.kind == "u" and target.dtype.kind == "f"
+    scale = keys.scale or (np.iinfo(values.dtype).max if are_pixels else 1)
     if scale == 1 and not keys.mean and not keys.std:
         return values
     if values.dtype.kind not in "biuf":
@@ -104,8 +114,12 @@ def normalize(values: Array, keys: PixelKeys, target: ModelInput) -> Array:
     return result
 
 
+def _channel_axis(images: Array, keys: PixelKeys) -> int:
+    return -1 if keys.layout == "NHWC" or images.ndim == 1 else 1
+
+
 def _per_channel(key: str, numbers: list[float], images: Array, keys: PixelKeys) -> Array:
-    axis = -1 if keys.layout == "NHWC" or images.ndim == 1 else 1
+    axis = _channel_axis(images, keys)
     if len(numbers) not in (1, images.shape[axis]):
         raise SetupError(
             f"{keys.path}: {key!r} has {len(numbers)} values, "

@@ -1,8 +1,8 @@
 """What every dataset format gives, and the one way to walk it in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,14 @@ from pytest_model_matrix.datasets.inputs import (
     Array,
     ModelInput,
     empty_state,
+    filled,
     fit,
     fixed_batch_size,
     is_decoder_state,
 )
-from pytest_model_matrix.datasets.labels import Labels, labels_in_memory
-from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.datasets.keys import Fill
+from pytest_model_matrix.datasets.labels import Labels, ShiftedLabels, labels_in_memory
+from pytest_model_matrix.errors import SetupError, suggest
 
 Mask = NDArray[np.bool_]
 
@@ -28,6 +30,10 @@ class Samples(ABC):
 
     # Where there are no labels, yet something is named like them: the key that would read it.
     likely_labels: str | None = None
+
+    # The keys `inputs` and `label_offset`, which hold for every format.
+    input_sources: Mapping[str, str | Fill] = {}
+    label_offset = 0
 
     class_names: Sequence[str] = ()  # in the model's order, if the dataset has them
 
@@ -50,7 +56,7 @@ class Samples(ABC):
         if len(labels) != count:
             more = "more labels than samples" if len(labels) > count else "fewer labels than samples"
             raise SetupError(f"{self.source}: {more}: {len(labels)} labels for {count} samples")
-        return labels
+        return ShiftedLabels(labels, self.label_offset, self.source) if self.label_offset else labels
 
     @cached_property
     def labels(self) -> Array | None:
@@ -66,8 +72,31 @@ class Samples(ABC):
 
     def batch(self, indices: Iterable[int], inputs: Sequence[ModelInput]) -> dict[str, Array]:
         """The feed for these samples, in the shapes and types of the inputs."""
-        arrays = self.read([int(index) for index in indices], inputs)
+        sources = self.input_sources
+        asked = [
+            replace(it, name=name) if isinstance(name := sources.get(it.name), str) else it for it in inputs
+        ]
+        arrays = self.read([int(index) for index in indices], asked)
         return {it.name: fit(array, it, self.source) for it, array in zip(inputs, arrays, strict=True)}
+
+    def sampled_inputs(self, inputs: Sequence[ModelInput]) -> list[ModelInput]:
+        """Those that take a row for each sample, unlike states and scalars."""
+        sources, names = self.input_sources, [it.name for it in inputs]
+        unknown = [name for name in sources if name not in names]
+        # With every input named, the other names can only be those of another model.
+        if unknown and not all(name in sources for name in names):
+            raise SetupError(
+                f"{self.source}: 'inputs' names {unknown[0]!r}{suggest(unknown[0], names)}, "
+                f"but the model's inputs are {', '.join(names)}"
+            )
+        sampled = [
+            it
+            for it in inputs
+            if (isinstance(sources[it.name], str) if it.name in sources else not is_decoder_state(it))
+        ]
+        if inputs and not sampled:
+            raise SetupError(f"{self.source}: 'inputs' fills every input, so no sample would reach the model")
+        return sampled
 
     def token_mask(self, indices: Sequence[int], feed: dict[str, Array]) -> Mask | None:
         """For the batch `feed`, [rows, tokens] that is false at padding; None if nothing says so."""
@@ -107,20 +136,26 @@ def batches(
     samples: Samples, indices: Iterable[int], inputs: Sequence[ModelInput], batch_size: int
 ) -> Iterator[Batch]:
     """Each index once, in order. A model with a fixed batch size is fed in that size."""
-    states = [it for it in inputs if is_decoder_state(it)]
-    inputs = [it for it in inputs if it not in states]
-    fixed = fixed_batch_size(inputs)
+    sampled = samples.sampled_inputs(inputs)
+    states = [it for it in inputs if it not in sampled]
+    fixed = fixed_batch_size(sampled)
+
+    def state(target: ModelInput, rows: int) -> Array:
+        if isinstance(fill := samples.input_sources.get(target.name), Fill):
+            return filled(target, fill, rows, samples.source, is_batch_open=not fixed)
+        return empty_state(target, rows)
+
     size = fixed or batch_size
     order = indices if isinstance(indices, range) else [int(index) for index in indices]
     for start in range(0, len(order), size):
         for group in samples.groups(order[start : start + size]):
-            feed = samples.batch(group, inputs)
+            feed = samples.batch(group, sampled)
             mask = samples.token_mask(group, feed)
             if fixed and len(group) < fixed:
                 # Copies of a real row, unlike zeros, leave every range and dynamic scale as it is.
                 rows = np.minimum(np.arange(fixed), len(group) - 1)
                 feed = {name: array[rows] for name, array in feed.items()}
-            feed |= {it.name: empty_state(it, fixed or len(group)) for it in states}
+            feed |= {it.name: state(it, fixed or len(group)) for it in states}
             yield Batch(group, feed, mask)
 
 

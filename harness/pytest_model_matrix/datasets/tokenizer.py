@@ -63,7 +63,7 @@ class TextEncoder:
 def _load(keys: TokenizerKeys) -> Tokenizer:
     lines = [line.text for line in read_lines(keys.tokenizer)]
     if not keys.tokenizer.lower().endswith(".json"):
-        return _bert_tokenizer([line.rstrip("\r\n") for line in lines], keys.lowercase)
+        return _bert_tokenizer([line.rstrip(" \t\r\n") for line in lines], keys.lowercase)
     if keys.lowercase is not None:
         raise ValueError("'lowercase' is for a vocab.txt; a tokenizer.json has its own setting")
     return Tokenizer.from_str("".join(lines))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_model_matrix.datasets.inputs import TOKEN_INPUTS, Array, ModelInput, token_role
+from pytest_model_matrix.datasets.inputs import INPUTS_HINT, TOKEN_INPUTS, Array, ModelInput, token_role
 from pytest_model_matrix.datasets.samples import Mask, Samples
 from pytest_model_matrix.errors import SetupError
 
@@ -38,6 +38,7 @@ class TokenSamples(Samples):
         if role is None:
             known = ", ".join(names[0] for names in TOKEN_INPUTS.values())
             raise SetupError(
-                f"{self.source}: a tokenizer cannot feed the model's input {target}; it gives {known}"
+                f"{self.source}: a tokenizer cannot feed the model's input {target}; it gives {known}. "
+                f"{INPUTS_HINT}"
             )
         return role

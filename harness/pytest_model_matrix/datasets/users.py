@@ -27,6 +27,8 @@ _OWN_PACKAGE = __name__.partition(".")[0]
 
 
 class UserFormat(DatasetKeys, frozen=True, kw_only=True, tag=USERS_OWN):
+    has_named_arrays = True
+
     source: FunctionName
     settings: dict[str, Any] = {}
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from pytest_model_matrix.datasets.coco import Coco
 from pytest_model_matrix.datasets.inputs import Array, ModelInput
+from pytest_model_matrix.datasets.labels import read_classes
 from pytest_model_matrix.datasets.lines import reading
 from pytest_model_matrix.datasets.pictures import open_picture, pixels_at, resized_size
 from pytest_model_matrix.datasets.rows import only_input, prepare
@@ -53,15 +54,14 @@ class CocoSamples(Samples):
         self.categories = sorted(category.id for category in contents.categories)
         by_name = {category.name: category.id for category in contents.categories}
         # The category of each of the model's classes, where `classes` says. A name such as N/A has none.
-        self.category_of_class = [by_name.get(name, -1) for name in keys.classes]
+        classes = read_classes(keys.classes)
+        self.category_of_class = [by_name.get(name, -1) for name in classes]
         objects: dict[int | str, list[Annotation]] = {picture.id: [] for picture in contents.images}
         known = set(self.category_of_class or self.categories)
         for annotation in contents.annotations or ():
             if annotation.category_id not in known:
                 name = next((name for name, it in by_name.items() if it == annotation.category_id), None)
-                fault = (
-                    f"{name!r}, which is not one of 'classes'{suggest(name, keys.classes)}" if name else None
-                )
+                fault = f"{name!r}, which is not one of 'classes'{suggest(name, classes)}" if name else None
                 raise SetupError(
                     f"{keys.labels}: the picture with id {annotation.image_id} holds "
                     + (fault or f"the category {annotation.category_id}, which is not among 'categories'")
@@ -76,7 +76,9 @@ class CocoSamples(Samples):
 
     def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
         target = only_input([it for it in inputs if it.name != "pixel_mask"], self.source)
-        pixels = prepare(np.array([self._pixels(index, target) for index in indices]), self._keys, target)
+        pixels = np.concatenate(
+            [prepare(self._pixels(it, target)[np.newaxis], self._keys, target) for it in indices]
+        )
         width, height = self._layout(indices[0])[0]
         # DETR's export fixes its mask's size, and scales the mask itself.
         masks = {
@@ -123,9 +125,9 @@ class CocoSamples(Samples):
                 f"{self._keys.labels} are for {listed.width} by {listed.height}"
             )
         margins = (top, whole[1] - inner[1] - top), (left, whole[0] - inner[0] - left), (0, 0)
-        return np.pad(pixels_at(picture, inner, self._keys), margins, constant_values=_GREY).transpose(
-            2, 0, 1
-        )
+        pixels = pixels_at(picture, inner, self._keys, target)
+        grey = _GREY * (257 if pixels.dtype == np.uint16 else 1)
+        return np.pad(pixels, margins, constant_values=grey).transpose(2, 0, 1)
 
 
 def open_samples(keys: Coco) -> Samples:

@@ -2,13 +2,10 @@
 
 from typing import Annotated
 
-from pytest_model_matrix.datasets.keys import Size, TokenizerKeys, check_classes
+from pytest_model_matrix.datasets.keys import Classes, Size, TokenizerKeys
 from pytest_model_matrix.keys import doc
 
 
 class Conll(TokenizerKeys, frozen=True, kw_only=True, tag="conll"):
-    classes: Annotated[list[str], doc("The tags in the model's order, such as [O, B-PER, I-PER].")] = []
+    classes: Classes = []
     max_length: Annotated[Size, doc("The most tokens that the model takes.")] = 512
-
-    def __post_init__(self) -> None:
-        check_classes(self.classes)

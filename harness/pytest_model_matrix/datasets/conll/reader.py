@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_model_matrix.datasets.conll import Conll
 from pytest_model_matrix.datasets.inputs import Array
-from pytest_model_matrix.datasets.labels import NO_TAG, ClassNumbers, Labels, OtherLabels
+from pytest_model_matrix.datasets.labels import NO_TAG, ClassNumbers, Labels, OtherLabels, read_classes
 from pytest_model_matrix.datasets.lines import Line, read_lines, shorten
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.datasets.tokenizer import TextEncoder
@@ -28,7 +28,8 @@ class ConllSamples(TokenSamples):
         self._encoder = TextEncoder(keys)
         self._before, self._after = self._encoder.special_ids()
         self._ids_of = functools.lru_cache(_WORDS_REMEMBERED)(self._encoder.plain_ids)
-        self._classes = ClassNumbers(keys.classes)
+        self.class_names = read_classes(keys.classes)
+        self._classes = ClassNumbers(self.class_names)
         self._numbers, self._offsets = array.array("q"), array.array("q")
         has_tags = False
         for sentence in _sentences(keys.path):
@@ -36,7 +37,6 @@ class ConllSamples(TokenSamples):
             self._offsets.append(sentence[0].offset)
             has_tags = has_tags or len(_fields(sentence[0])) > 1
         super().__init__(keys.path, len(self._offsets), _Tags(self) if has_tags else None)
-        self.class_names = keys.classes
 
     def encode(self, indices: Sequence[int], fixed_length: int | None) -> dict[str, Array]:
         rows = [[*self._before, *itertools.chain(*self._words(at).values()), *self._after] for at in indices]

@@ -12,7 +12,7 @@ import numpy as np
 
 from pytest_model_matrix.datasets.images import Images
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, fit
-from pytest_model_matrix.datasets.labels import Labels, WrittenLabels
+from pytest_model_matrix.datasets.labels import Labels, WrittenLabels, read_classes
 from pytest_model_matrix.datasets.lines import filled_lines, reading, shorten
 from pytest_model_matrix.datasets.pictures import SUFFIXES, open_picture, pixels_at, resized_size
 from pytest_model_matrix.datasets.rows import only_input, prepare
@@ -55,7 +55,7 @@ class ImageSamples(Samples):
             return _read_picture(file, self._keys, target)
         shared = None
         with suppress(OSError):
-            key = ascii([file, stamp_of(file, os.stat(file)), self._keys, target.shape])
+            key = ascii([file, stamp_of(file, os.stat(file)), self._keys, target.shape, target.dtype])
             shared = Path(self.decoded, key_digest(key))
             return cast(Array, np.load(shared))
         pixels = _read_picture(file, self._keys, target)
@@ -73,8 +73,8 @@ def open_samples(keys: Images) -> Samples:
         raise SetupError(f"{folder}: the format 'images' needs a folder, but this is a file")
     with reading(keys.path, "a folder of pictures"):
         if keys.labels:
-            return ImageSamples(keys, *_listed(folder, keys.labels, keys.classes))
-        return ImageSamples(keys, *_by_folder(folder, keys.classes))
+            return ImageSamples(keys, *_listed(folder, keys.labels, read_classes(keys.classes)))
+        return ImageSamples(keys, *_by_folder(folder, read_classes(keys.classes)))
 
 
 def _listed(folder: Path, listing: str, classes: list[str]) -> tuple[list[str], Labels]:
@@ -146,7 +146,7 @@ def _is_picture(entry: os.DirEntry[str]) -> bool:
 def _read_picture(file: str, keys: Images, target: ModelInput) -> Array:
     """[channels, height, width]"""
     picture = open_picture(file, keys, target)
-    pixels = pixels_at(picture, resized_size(picture.size, keys.resize), keys)
+    pixels = pixels_at(picture, resized_size(picture.size, keys.resize), keys, target)
     if keys.crop:
         pixels = _centre(pixels, keys.crop[0], keys.crop[-1], file)
     return pixels.transpose(2, 0, 1)

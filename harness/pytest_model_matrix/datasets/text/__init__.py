@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pytest_model_matrix.datasets.keys import Size, TokenizerKeys, check_classes
+from pytest_model_matrix.datasets.keys import Classes, Size, TokenizerKeys
 from pytest_model_matrix.keys import KeyProblem, doc
 
 
@@ -10,7 +10,7 @@ class Text(TokenizerKeys, frozen=True, kw_only=True, tag="text"):
     columns: Annotated[list[str], doc("Names for the columns of a table that has no header row.")] = []
     text: Annotated[list[str], doc("The column of text, or two for pairs. Default: 'text'.")] = []
     label: Annotated[str | None, doc("The column of labels. Default: 'label', if there is one.")] = None
-    classes: Annotated[list[str], doc("Class names in the model's order, for labels that are words.")] = []
+    classes: Classes = []
     max_length: Annotated[
         Size | None, doc("Longer samples are cut to this many tokens. Default: the tokenizer's, else 512.")
     ] = None
@@ -19,6 +19,6 @@ class Text(TokenizerKeys, frozen=True, kw_only=True, tag="text"):
     ] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.text) > 2:
             raise KeyProblem("text", "'text' names one column, or two for pairs")
-        check_classes(self.classes)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
-from pytest_model_matrix.datasets.labels import LABEL_NAMES, WrittenLabels
+from pytest_model_matrix.datasets.labels import LABEL_NAMES, WrittenLabels, read_classes
 from pytest_model_matrix.datasets.lines import shorten
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.datasets.tables import open_table
@@ -28,7 +28,7 @@ class TextSamples(TokenSamples):
         for row in self._table.rows(self._columns):
             self._numbers.append(row.number)
             self._offsets.append(row.offset)
-        labels = WrittenLabels(self._label_cells, keys.classes) if labelled else None
+        labels = WrittenLabels(self._label_cells, read_classes(keys.classes)) if labelled else None
         super().__init__(keys.path, len(self._offsets), labels)
         if not labelled:
             self.likely_labels = next((f"label: {it}" for it in LABEL_NAMES if self._table.has(it)), None)
