@@ -1,17 +1,23 @@
-"""The archives of the Paddle-shaped suite: published models, quantized, with synthetic samples.
+"""Published models, with synthetic samples: for the `paddle` suite, a `nightly` or a `language` model.
 
 The samples are seeded patterns and token sequences, labelled by the fp32 model. They cost what real
 ones cost, and say nothing about accuracy.
 """
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import pooch
 from making import clearest, logits, pack, pictures, quantize, write_image_bin, write_tensor_lines
-from suites import RESNET_VARIANTS
+from onnxruntime.quantization import quantize_dynamic
+from peers.model_test import read_pictures
+from PIL import Image
+from suites import IMAGENET, LANGUAGE_MODEL, NIGHTLY_PICTURES, RESNET_VARIANTS
 
 EXPORTERS = Path(__file__).resolve().parents[1] / "examples" / "published"
 # name: (repository, commit, SHA-256 of model.safetensors)
@@ -32,8 +38,7 @@ CHECKPOINTS = {
         "7c3919835e442510166d267fe7cbe847e0c51cd26d9ba07b89a57b952b49b8aa",
     ),
 }
-MEAN = np.float32([0.485, 0.456, 0.406]).reshape(3, 1, 1)
-STD = np.float32([0.229, 0.224, 0.225]).reshape(3, 1, 1)
+MEAN, STD = (np.float32(IMAGENET[key]).reshape(3, 1, 1) for key in ("mean", "std"))
 START_TOKEN, END_TOKEN = 101, 102
 TOKENS = 128
 
@@ -75,8 +80,33 @@ def distilbert(random: np.random.Generator) -> list[str]:
     return ["distilbert", "distilbert_qdq"]
 
 
-def main() -> None:
-    random = np.random.default_rng(0)
+def nightly(random: np.random.Generator) -> None:
+    """JPEG files of ImageNet's usual size."""
+    model = export("resnet18")
+    Path("pictures").mkdir()
+    files = [f"{number}.jpg" for number in range(NIGHTLY_PICTURES)]
+    for file in files:
+        pixels = pictures(random, 1, 500)[0, :, :375].transpose(1, 2, 0)
+        Image.fromarray(pixels).save(f"pictures/{file}", quality=90)
+    images = read_pictures([f"pictures/{file}" for file in files], IMAGENET)
+    labels = logits(model, ({"image": image[None]} for image in images)).argmax(1)
+    Path("labels.txt").write_text("".join(map("{} {}\n".format, files, labels)))
+    for number, variant in enumerate(RESNET_VARIANTS):
+        quantize(model, f"{variant}.onnx", ({"image": image[None]} for image in images[number::20]))
+
+
+def language(_: np.random.Generator) -> None:
+    """The text is Python's own reference manual."""
+    exported = Path(os.environ[LANGUAGE_MODEL])
+    for name in ("model.onnx", "tokenizer.json"):
+        shutil.copy(exported / name, name)
+    quantize_dynamic(
+        "model.onnx", "int8.onnx", op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+    )
+    Path("text.txt").write_text("\n".join(topics.values())[:200_000], encoding="utf-8")
+
+
+def paddle(random: np.random.Generator) -> None:
     models = [*resnet("resnet18", random), *resnet("resnet50", random), *distilbert(random)]
     archives = {name: {"model.onnx": f"{name}.onnx"} for name in models}
     archives["images"] = {file: file for file in ("resnet18.bin", "resnet50.bin")}
@@ -85,4 +115,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    {"paddle": paddle, "nightly": nightly, "language": language}[sys.argv[1]](np.random.default_rng(0))

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from making import (
     write_tensor_lines,
 )
 from PIL import Image
-from suites import SMALL_COMPARISONS
+from suites import COMMANDS, SMALL_COMPARISONS
 
 SAMPLES = 2000
 WORDS = 1000
@@ -48,6 +49,12 @@ def archive() -> None:
     for file in files:
         (random.standard_normal(6_750_000, np.float32) * 0.05).tofile(file)
     pack({"weights": {file: file for file in files}})
+
+
+def gtest() -> None:
+    cases = (f"TEST(Suite, Case{number}) {{ EXPECT_TRUE(true); }}" for number in range(COMMANDS))
+    Path("unit.cc").write_text("\n".join(["#include <gtest/gtest.h>", *cases]))
+    subprocess.run(["c++", "unit.cc", "-o", "unit", "-lgtest_main", "-lgtest", "-pthread"], check=True)
 
 
 def wide(scale: str) -> None:
@@ -113,4 +120,4 @@ def sparse(gigabytes: str) -> None:
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
-    {"small": small, "archive": archive, "wide": wide, "sparse": sparse}[name](*arguments)
+    {"small": small, "archive": archive, "gtest": gtest, "wide": wide, "sparse": sparse}[name](*arguments)

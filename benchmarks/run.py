@@ -1,6 +1,7 @@
 """Time the harness beside CTest, and beside hand-written pytest with xdist and pooch. Linux only."""
 
 import os
+import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,8 +21,21 @@ from measuring import (
     print_table,
     progress,
 )
-from sides import JOBS, Side, collection_sides, fetch_sides, start_up_sides, suite_sides
+from sides import (
+    JOBS,
+    Side,
+    collection_sides,
+    ctest_sides,
+    fetch_sides,
+    gtest_sides,
+    language_sides,
+    slot_sides,
+    start_up_sides,
+    suite_sides,
+)
 
+CHANGING = "resnet50_b"  # it is compared, and saved
+DOC_STRING_OF_16 = b"\x32\x10"  # in protobuf, where the last value of a field wins
 HEADINGS = ("Work", "Peer", "Peer's time", "Harness's time", "Ratio", "Peer's memory", "Harness's memory")
 
 
@@ -34,7 +48,27 @@ class Inputs:
 
     @cached_property
     def paddle(self) -> suites.Matrix:
-        return suites.paddle_shaped(self._archives("make_published.py"))
+        return suites.paddle_shaped(self._archives("make_published.py", "paddle"))
+
+    @cached_property
+    def nightly(self) -> Path:
+        return prepared(self.work, "make_published.py", "nightly")
+
+    @cached_property
+    def language(self) -> Path:
+        return prepared(self.work, "make_published.py", "language")
+
+    @cached_property
+    def with_changing_variant(self) -> suites.Matrix:
+        return suites.with_local_variant(self.paddle, CHANGING, self.work / "changing.onnx")
+
+    def change_variant(self) -> None:
+        """The same weights, with a description that no run has seen."""
+        with tarfile.open(
+            prepared(self.work, "make_published.py", "paddle") / f"{CHANGING}.tar.gz"
+        ) as archive:
+            model = archive.extractfile("model.onnx").read()
+        (self.work / "changing.onnx").write_bytes(model + DOC_STRING_OF_16 + os.urandom(8).hex().encode())
 
     @cached_property
     def small(self) -> suites.Matrix:
@@ -56,6 +90,7 @@ class Row:
     after: str = ""  # the row whose folders it runs in again; otherwise every run has a fresh one
     long: bool = False  # so long that watching its memory does not disturb its time
     more_repeats: int = 1
+    before_each: Callable[[Inputs], None] = lambda given: None  # not timed
     # What else there is to say, from the harness's measurement and a peer's.
     remark: Callable[[Measurement, Measurement], str] | None = None
 
@@ -67,8 +102,35 @@ ROWS = {
     "warm": Row(
         "The same again, int8 still really run",
         # Without hand-written pytest, which would add minutes: what pooch costs when warm has its own row.
-        lambda given: _already_configured(suite_sides(given.paddle)[:2]),
+        lambda given: _already_configured(ctest_sides(given.paddle)),
         after="cold",
+        long=True,
+    ),
+    "reuse": Row(
+        "The same again with --reuse",
+        lambda given: _already_configured(ctest_sides(given.paddle, "--reuse")),
+        after="cold",
+    ),
+    "reuse-one": Row(
+        "With --reuse, and one ResNet-50 variant changed",
+        lambda given: _already_configured(ctest_sides(given.with_changing_variant, "--reuse")),
+        after="reuse-one",
+        long=True,
+        before_each=Inputs.change_variant,
+    ),
+    "nightly": Row(
+        "Four variants of ResNet-18 on 500 JPEG files, empty cache",
+        lambda given: ctest_sides(suites.nightly(given.nightly)),
+        long=True,
+    ),
+    "lone": Row(
+        "One of those alone, on two slots",
+        lambda given: slot_sides(suites.nightly(given.nightly, "a")),
+        long=True,
+    ),
+    "language": Row(
+        "Perplexity and KL of distilgpt2 on 50 windows",
+        lambda given: language_sides(suites.language_model(given.language), given.language),
         long=True,
     ),
     "small": Row("150 small comparisons", lambda given: suite_sides(given.small), long=True),
@@ -76,6 +138,18 @@ ROWS = {
         "1,000 trivial native commands",
         lambda _: _already_configured(suite_sides(suites.trivial_commands())),
         after="commands",
+    ),
+    "gtest": Row(
+        "1,000 GoogleTest cases",
+        lambda given: _already_configured(
+            gtest_sides(prepared(given.work, "make_synthetic.py", "gtest") / "unit")
+        ),
+        after="gtest",
+    ),
+    "pick": Row(
+        "Run one of 10,000 tests",
+        lambda _: _already_configured(ctest_sides(suites.trivial_commands(10_000), both=["-R", "^true77$"])),
+        after="pick",
     ),
     "download": Row("Download, verify and unpack 150 MB", lambda given: fetch_sides(given.download)),
     "warm-asset": Row(
@@ -138,12 +212,14 @@ def run_row(name: str, inputs: Inputs, runs: Path, repeats: int) -> Iterator[lis
     folders = [runs / (row.after or name) / side.folder for side in sides]
 
     def one_round(watch_every: float | None) -> list[Measurement]:
+        row.before_each(inputs)
         pairs = zip(sides, folders, strict=True)
         measurements = [run_side(*pair, fresh=not row.after, watch_every=watch_every) for pair in pairs]
         require_agreement(sides, folders, measurements)
         progress(f"{name}: " + ", ".join(f"{measurement.seconds:.3f} s" for measurement in measurements))
         return measurements
 
+    row.before_each(inputs)
     for side, folder in zip(sides, folders, strict=True):
         if row.after and not folder.exists():
             run_side(side, folder, fresh=True)
@@ -166,6 +242,9 @@ def _typical(side: int, timed: list[list[Measurement]], watched: list[list[Measu
 
 def main() -> None:
     arguments = parse_arguments(__doc__, list(ROWS), repeats=3)
+    if "language" in arguments.only and suites.LANGUAGE_MODEL not in os.environ:
+        progress(f"leaving out the row `language`: set {suites.LANGUAGE_MODEL}, as README.md describes")
+        arguments.only.remove("language")
     runs = emptied(arguments.work / "runs")
     with serving(arguments.work / "inputs") as url:
         inputs = Inputs(arguments.work, url)

@@ -6,13 +6,13 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import yaml
 from measuring import HARNESS, HERE, PYTEST, Command, cmake_program
-from suites import Matrix
+from suites import WINDOW, WINDOWS, Matrix
 
 JOBS = "2"
 PEERS = HERE / "peers"
@@ -41,10 +41,52 @@ def matrix_file(matrix: Matrix) -> dict[str, str]:
 
 
 def suite_sides(matrix: Matrix) -> list[Side]:
-    return [_harness(matrix), _ctest(matrix), _pytest_by_hand(matrix)]
+    return [*ctest_sides(matrix), _pytest_by_hand(matrix)]
 
 
-def _harness(matrix: Matrix) -> Side:
+def ctest_sides(matrix: Matrix, *own_flags: str, both: Sequence[str] = ()) -> list[Side]:
+    return [_harness(matrix, "-j", JOBS, *own_flags, *both), _ctest(_cmake_lines(matrix), *both)]
+
+
+def slot_sides(matrix: Matrix) -> list[Side]:
+    return [
+        _harness(matrix, "-j", JOBS),
+        replace(_harness(matrix, "-j", "1"), name="the harness on one slot"),
+    ]
+
+
+def gtest_sides(program: Path) -> list[Side]:
+    matrix = {
+        "version": 1,
+        "tests": {"unit": {"cases": "gtest", "case_name": "$case", "command": [str(program)]}},
+    }
+    lines = [
+        "include(GoogleTest)",
+        "add_executable(unit IMPORTED)",
+        f"set_target_properties(unit PROPERTIES IMPORTED_LOCATION {_quoted([program])})",
+        "gtest_discover_tests(unit DISCOVERY_MODE PRE_TEST)",
+    ]
+    return [_harness(matrix, "-j", JOBS), _ctest(lines)]
+
+
+def language_sides(matrix: Matrix, folder: Path) -> list[Side]:
+    def rounded(numbers: Sequence[float]) -> object:
+        return dict(zip(("fp32", "int8", "kl"), (f"{number:.3g}" for number in numbers), strict=True))
+
+    def findings(folder: Path, _: str) -> object:
+        metrics = json.loads((folder / "report.json").read_text())["tests"][0]["metrics"]
+        return rounded(
+            [*(metrics[it]["perplexity"] for it in ("fp32", "int8")), metrics["against"]["fp32"]["kl"]]
+        )
+
+    script = [sys.executable, PEERS / "perplexity.py", folder, str(WINDOWS), str(WINDOW)]
+    return [
+        replace(_harness(matrix, "-j", JOBS), findings=findings),
+        Side("a script", [script], lambda _, output: rounded(json.loads(output.splitlines()[-1]))),
+    ]
+
+
+def _harness(matrix: Matrix, *flags: str) -> Side:
     def findings(folder: Path, _: str) -> object:
         verdicts = {}
         for test in json.loads((folder / "report.json").read_text())["tests"]:
@@ -53,16 +95,15 @@ def _harness(matrix: Matrix) -> Side:
             if targets and metrics["int8"]["cached"]:
                 raise SystemExit(f"{test['name']}: the int8 model did not really run")
             counts = {target: metrics[target]["correct"] for target in targets}
-            verdicts[test["name"]] = (test["outcome"] == "passed", counts)
+            verdicts[test["name"]] = (test["outcome"] == "passed", _exact(counts))
         return verdicts
 
-    command = [*HARNESS, "run", "-j", JOBS, "--json", "report.json"]
+    command = [*HARNESS, "run", *flags, "--json", "report.json"]
     return Side("harness", [command], findings, matrix_file(matrix))
 
 
-def _ctest(matrix: Matrix) -> Side:
-    cmake = cmake_program("cmake")
-    lines = ["cmake_minimum_required(VERSION 3.25)", "project(suite NONE)", "enable_testing()"]
+def _cmake_lines(matrix: Matrix) -> list[str]:
+    lines = []
     for name, asset in matrix.get("assets", {}).items():
         lines.append(
             f"add_custom_target(get_{name} ALL COMMAND {_quoted(_cmake_fetch(name, asset))} VERBATIM)"
@@ -73,11 +114,25 @@ def _ctest(matrix: Matrix) -> Side:
         lines.append(f"add_test(NAME {name} COMMAND {_quoted(command)})")
         if "cost" in test:
             lines.append(f"set_tests_properties({name} PROPERTIES COST {test['cost']})")
+    return lines
 
+
+def _ctest(lines: Sequence[str], *flags: str) -> Side:
+    cmake = cmake_program("cmake")
+    lines = ["cmake_minimum_required(VERSION 3.25)", "project(suite NONE)", "enable_testing()", *lines]
     set_up = [[cmake, "-S", ".", "-B", "build", *(["-G", "Ninja"] if shutil.which("ninja") else [])]]
-    if "assets" in matrix:
+    if any(line.startswith("add_custom_target") for line in lines):
         set_up.append([cmake, "--build", "build", "-j", JOBS])
-    run = [cmake_program("ctest"), "--test-dir", "build", "-j", JOBS, "--output-junit", "../junit.xml"]
+    run = [
+        cmake_program("ctest"),
+        "--test-dir",
+        "build",
+        "-j",
+        JOBS,
+        *flags,
+        "--output-junit",
+        "../junit.xml",
+    ]
     return Side("CMake + CTest", [run], _junit_findings, {"CMakeLists.txt": "\n".join(lines)}, set_up)
 
 
@@ -93,13 +148,18 @@ def _pytest_by_hand(matrix: Matrix) -> Side:
     )
 
 
+def _exact(counts: Mapping[str, int]) -> dict[str, int]:
+    """The simulation's depends on the order of its float sums."""
+    return {target: count for target, count in counts.items() if target != "quant"}
+
+
 def _junit_findings(folder: Path, _: str) -> object:
     verdicts = {}
     for case in ElementTree.parse(folder / "junit.xml").iter("testcase"):
         name = case.get("name", "").removeprefix("test[").removesuffix("]")
         passed = not {"failure", "error", "skipped"} & {child.tag for child in case}
         counts = re.search(r"counts (\{.*\})", case.findtext("system-out", ""))
-        verdicts[name] = (passed, json.loads(counts[1]) if counts else {})
+        verdicts[name] = (passed, _exact(json.loads(counts[1])) if counts else {})
     return verdicts
 
 

@@ -1,6 +1,7 @@
 """The work that is timed, as matrices. The peers' suites are generated from the same description."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,10 @@ Matrix = dict[str, Any]
 RESNET_VARIANTS = ("a", "b", "c", "d")
 SMALL_COMPARISONS = 150
 COMMANDS = 1000
+NIGHTLY_PICTURES = 500
+IMAGENET = {"resize": 256, "crop": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+WINDOWS, WINDOW = 50, 512
+LANGUAGE_MODEL = "DISTILGPT2"  # the variable that names the folder of its export
 
 
 def archives(folder: Path, url: str) -> dict[str, dict[str, str]]:
@@ -49,6 +54,41 @@ def paddle_shaped(assets: dict[str, dict[str, str]]) -> Matrix:
         "dot_distilbert": {"kind": "dot", "model": "$distilbert_qdq/model.onnx", "cost": 1},
     }
     return {"version": 1, "assets": assets, "tests": tests}
+
+
+def with_local_variant(matrix: Matrix, variant: str, file: Path) -> Matrix:
+    return json.loads(json.dumps(matrix).replace(f"${variant}/model.onnx", str(file)))
+
+
+def nightly(folder: Path, variants: Sequence[str] = RESNET_VARIANTS) -> Matrix:
+    dataset = {"format": "images", "path": f"{folder}/pictures", "labels": f"{folder}/labels.txt", **IMAGENET}
+    tests = {
+        f"resnet18_{variant}": {
+            "kind": "quant2",
+            "fp32_model": f"{folder}/resnet18.onnx",
+            "quant_model": f"{folder}/{variant}.onnx",
+            "dataset": dataset,
+            "batch_size": 10,
+            "batch_num": NIGHTLY_PICTURES // 10,
+            "acc_diff_threshold": 0.4,  # stripes are no class of ImageNet's, so many are close calls
+        }
+        for variant in variants
+    }
+    return {"version": 1, "tests": tests}
+
+
+def language_model(folder: Path) -> Matrix:
+    corpus = {"path": f"{folder}/text.txt", "tokenizer": f"{folder}/tokenizer.json", "window": WINDOW}
+    test = {
+        "kind": "nlp",
+        "fp32_model": f"{folder}/model.onnx",
+        "quant_model": f"{folder}/int8.onnx",
+        "dataset": {"format": "corpus", **corpus},
+        "batch_num": WINDOWS,
+        "task": "language_model",
+        "gates": {"perplexity": {"max_loss": "500%"}, "kl": {"max": 5}},
+    }
+    return {"version": 1, "tests": {"distilgpt2": test}}
 
 
 def small_comparisons(folder: Path) -> Matrix:

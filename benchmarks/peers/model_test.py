@@ -26,8 +26,28 @@ def session(model, *, simulate=False, save_as=None):
     return ort.InferenceSession(model, options)
 
 
+def read_pictures(files, dataset):
+    from PIL import Image
+
+    side = dataset["crop"]
+    images = np.empty((len(files), 3, side, side), np.float32)
+    for image, file in zip(images, files, strict=True):
+        picture = Image.open(file).convert("RGB")
+        size = [length * dataset["resize"] // min(picture.size) for length in picture.size]
+        left, top = (round((length - side) / 2) for length in size)
+        pixels = np.asarray(picture.resize(size, Image.Resampling.BILINEAR))
+        image[:] = pixels[top : top + side, left : left + side].transpose(2, 0, 1)
+        image /= np.float32(255)
+        image -= np.float32(dataset["mean"])[:, None, None]
+        image /= np.float32(dataset["std"])[:, None, None]
+    return images
+
+
 def load(dataset, count):
     """The first `count` samples: an array for each input, and the labels."""
+    if dataset["format"] == "images":
+        names, labels = np.loadtxt(dataset["labels"], str, max_rows=count).T
+        return [read_pictures([f"{dataset['path']}/{name}" for name in names], dataset)], labels.astype(int)
     if dataset["format"] == "image_bin":
         [total] = np.fromfile(dataset["path"], "<i8", 1)
         images = np.memmap(dataset["path"], "<f4", "r", 8, (total, *dataset.get("shape", (3, 224, 224))))
