@@ -1,5 +1,6 @@
 """The tensors that a graph computes from its weights alone, and a QDQ model run in float with them."""
 
+import math
 import tempfile
 from collections.abc import Collection
 from contextlib import suppress
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.models.kernels import QDQ_OPS, count_kernels, holds_integers
+from pytest_model_matrix.models.kernels import QDQ_OPS, holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.proto import (
@@ -104,7 +105,7 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
     None where it gains nothing, and unless the graph that runs has every rounding and no integer kernel.
     """
     stored = load_model(file, weights=False)
-    if count_kernels(stored.graph).float_weights < _MANY_WEIGHTS or stored.functions:
+    if sum(math.prod(it.dims) for it in stored.graph.initializer) < _MANY_WEIGHTS or stored.functions:
         return None
     if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
         return None

@@ -20,7 +20,7 @@ from pytest_model_matrix.models.proto import (
     subgraphs,
 )
 from pytest_model_matrix.store.cache import Cache, remember
-from pytest_model_matrix.store.files import describe_wrong_file
+from pytest_model_matrix.store.files import Stamp, describe_wrong_file, stamp_of
 
 _QUICK_TO_READ = 256 * 1024  # bytes; for a smaller model, a cache entry would cost more than it saves
 _MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
@@ -30,6 +30,7 @@ _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime ch
 _SIMD = repr(np.show_config(mode="dicts")["SIMD Extensions"])
 # Read on import, and so once for all the tests that fork from one parent.
 CPU_FEATURES = (machine.arch(), machine.cpu_name(), *machine.cpu_flags(), _SIMD)
+_binary_digests: dict[tuple[Path, Stamp], str] = {}
 
 
 def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
@@ -133,9 +134,17 @@ def model_digest(path: str | Path, cache: Cache) -> str:
 
 def runtime_fingerprint(cache: Cache) -> str:
     """A digest of all that can change a model's outputs, beyond the model, its data and its settings."""
-    binaries = map(cache.digest, machine.runtime_binaries())
+    binaries = [_binary_digest(file, cache) for file in machine.runtime_binaries()]
     tuning = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(_TUNING))
     return _combine([cache.code_digest(), np.__version__, *CPU_FEATURES, *binaries, *tuning])
+
+
+def _binary_digest(file: Path, cache: Cache) -> str:
+    """A worker asks several times in each of its tests."""
+    seen = file, stamp_of(file, file.stat())
+    if seen not in _binary_digests:
+        _binary_digests[seen] = cache.digest(file)
+    return _binary_digests[seen]
 
 
 def _combine(parts: Iterable[str]) -> str:

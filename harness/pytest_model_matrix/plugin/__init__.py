@@ -4,6 +4,7 @@ This module loads in every pytest run of its user, so it imports the rest only o
 """
 
 import argparse
+import sys
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from pytest_model_matrix.plugin import discovery
 if TYPE_CHECKING:
     from pytest_model_matrix.kinds import Kind
     from pytest_model_matrix.plugin.fixture import ModelMatrix
+    from pytest_model_matrix.plugin.session import State
 
 _LEFT_ALONE = pytest.StashKey[set[str]]()
 
@@ -44,9 +46,7 @@ class MatrixFile(pytest.File):
         if not discovery.is_to_be_read(self.path, self.config):
             self.config.stash.setdefault(_LEFT_ALONE, set()).add(self.nodeid)
             return []
-        from pytest_model_matrix.plugin.session import activate
-
-        return activate(self.session).matrices.collect(self)
+        return _activate(self.session).matrices.collect(self)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -89,9 +89,18 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     # xdist's controller collects nothing, yet must choose how to distribute before its workers do.
     distributes = of_xdist.is_controller(config) and any(discovery.matrix_files(config))
     if is_asked_for or options.mistakes or distributes or "matrix" in getattr(config, "workerinput", ()):
-        from pytest_model_matrix.plugin.session import activate
+        _activate(session)
 
-        activate(session)
+
+def _activate(session: pytest.Session) -> "State":
+    """pytest would rewrite the asserts of a plugin's every module: in each run, if it may write no .pyc."""
+    finders = sys.meta_path
+    sys.meta_path = [it for it in finders if not type(it).__module__.startswith("_pytest.")]
+    try:
+        from pytest_model_matrix.plugin.session import activate
+    finally:
+        sys.meta_path = finders
+    return activate(session)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:

@@ -25,6 +25,7 @@ LARGEST_SHOWN = 1_000_000  # bytes of a log
 _FIELDS = pytest.StashKey[dict[str, Any]]()  # of the report that is being made
 # Their hooks capture output, time tests and set fixtures up, none of which concerns a test that has ended.
 _INDIFFERENT = ("_pytest.", "pytest_timeout", "_hypothesis_pytestplugin", __name__)
+_REDACTING = ("huggingface_hub.",)  # it comes with tokenizers, and cares only for reports that hold text
 
 
 class Phases:
@@ -58,24 +59,25 @@ class Phases:
         return report
 
     @cached_property
-    def _is_watched(self) -> bool:
-        """The hooks cost a good part of a trivial test, so they are called only if anyone listens."""
-        if hasattr(self._config, "workerinput"):
-            return True  # an ordinary test may have left its fixtures up for this one to tear down
+    def _watchers(self) -> set[str]:
         hooks = (
             getattr(self._config.hook, f"pytest_runtest_{it}")
             for it in ("setup", "call", "teardown", "makereport")
         )
-        return any(
-            not it.function.__module__.startswith(_INDIFFERENT)
-            for hook in hooks
-            for it in hook.get_hookimpls()
-        )
+        modules = {it.function.__module__ for hook in hooks for it in hook.get_hookimpls()}
+        return {module for module in modules if not module.startswith(_INDIFFERENT)}
+
+    def _is_watched(self, result: Result | None) -> bool:
+        """The hooks cost a good part of a trivial test, so they are called only if anyone listens."""
+        if hasattr(self._config, "workerinput"):
+            return True  # an ordinary test may have left its fixtures up for this one to tear down
+        has_text = bool(result and (result.reason or result.output))
+        return any(has_text or not it.startswith(_REDACTING) for it in self._watchers)
 
     def _report(
         self, item: MatrixItem, when: Phase, result: Result | None, **arguments: object
     ) -> pytest.TestReport:
-        if self._is_watched:
+        if self._is_watched(result):
             report = _through_hooks(item, when, result, arguments)
         else:
             keywords: dict[str, Literal[1]] = dict.fromkeys(

@@ -1,7 +1,6 @@
 """What every sort of comparison does: run its targets, hold the metrics to the gates, and publish them."""
 
 import functools
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,12 @@ from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.kinds.comparison import ComparisonKeys, gates, written_limits
 from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload, choose_outputs, results_of
-from pytest_model_matrix.kinds.comparison.predictions import Predictions, kept_pairs, require_same_shapes
+from pytest_model_matrix.kinds.comparison.predictions import (
+    Predictions,
+    kept_pairs,
+    remove_kept,
+    require_same_shapes,
+)
 from pytest_model_matrix.kinds.comparison.references import Reference, predict_all
 from pytest_model_matrix.kinds.comparison.remarks import subset_remarks
 from pytest_model_matrix.machine import usable_cores
@@ -150,9 +154,8 @@ def measure(
     limits = gates.limits_in_force(task, limits, [*(it.target for it in references), subject], context.notes)
     context.notes.extend(subset_remarks(keys, samples))
 
-    scratch = context.out / "predictions"
     try:
-        predictions, wholes = predict_all(keys, runner, references, work, context, scratch)
+        predictions, wholes = predict_all(keys, runner, references, work, context)
         context.stage("comparing")
         if task.has_fixed_shapes:
             require_same_shapes(predictions, subject, work)
@@ -162,7 +165,7 @@ def measure(
             for it in references
         }
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_kept(context.out)
     records = {target: dict(it.records) for target, it in predictions.items()}
     task.complete(list(records.values()))
     guess = "" if keys.output or work.is_only_output else work.outputs[0]

@@ -40,24 +40,27 @@ class Predictions:
 
     trace: Array
     records: Records
-    folder: Path  # holds what the task kept
+    kept_file: Path  # absent if the task keeps nothing
     cached: bool = False
 
     @classmethod
     def load(cls, folder: Path, *, cached: bool) -> "Predictions":
         records = {str(name): column for name, column in _in_twos(_read_arrays(folder / _RECORDS_FILE))}
-        return cls(np.fromfile(folder / _TRACE_FILE, TRACE), records, folder, cached)
+        return cls(np.fromfile(folder / _TRACE_FILE, TRACE), records, folder / _KEPT_FILE, cached)
 
     def move_to(self, folder: Path) -> None:
         self.trace.tofile(folder / _TRACE_FILE)
         _append_arrays(
             folder / _RECORDS_FILE, (it for pair in self.records.items() for it in map(np.asarray, pair))
         )
-        if (self.folder / _KEPT_FILE).exists():
-            shutil.move(self.folder / _KEPT_FILE, folder)
+        if self.kept_file.exists():
+            shutil.move(self.kept_file, folder / _KEPT_FILE)
+
+    def moved_to(self, folder: Path) -> "Predictions":
+        return dataclasses.replace(self, kept_file=folder / _KEPT_FILE)
 
     def kept(self) -> Iterator[Array]:
-        return _read_arrays(self.folder / _KEPT_FILE)
+        return _read_arrays(self.kept_file)
 
     @property
     def is_constant(self) -> bool:
@@ -81,14 +84,13 @@ class _Part:
 class _Recorder:
     """Gathers one target's records."""
 
-    def __init__(self, runner: Runner, work: Workload, folder: Path) -> None:
+    def __init__(self, runner: Runner, work: Workload, scratch: Path) -> None:
         self.runner = runner
         self.inputs = tuple(model_inputs(runner.session))
         self._work = work
-        self._folder = folder
+        self._kept_file = scratch / f"{runner.target}.{_KEPT_FILE}"
         self._traces: list[Array] = []
         self._records: list[Records] = []
-        folder.mkdir(parents=True, exist_ok=True)
 
     def run(self, stretch: _Stretch) -> tuple[_Part, list[Block]]:
         """It changes nothing, so stretches may overlap."""
@@ -121,10 +123,10 @@ class _Recorder:
             part.trace["batch"] += self._traces[-1]["batch"][-1] + 1
         self._traces.append(part.trace)
         self._records.append(part.records)
-        _append_arrays(self._folder / _KEPT_FILE, part.kept)
+        _append_arrays(self._kept_file, part.kept)
 
     def predictions(self) -> Predictions:
-        return Predictions(np.concatenate(self._traces), _stacked(self._records), self._folder)
+        return Predictions(np.concatenate(self._traces), _stacked(self._records), self._kept_file)
 
 
 def predict(
@@ -136,7 +138,7 @@ def predict(
     spare_cores: Callable[[], int] | None,
 ) -> tuple[dict[str, Predictions], dict[str, Records]]:
     """Each target's predictions and, for each reference that ran beside the subject, its whole pairs."""
-    recorders = {it.target: _Recorder(it, work, scratch / it.target) for it in runners}
+    recorders = {it.target: _Recorder(it, work, scratch) for it in runners}
     paired = [it for it in recorders if it != subject and subject in recorders and work.task.whole_metrics]
     wholes: dict[str, list[Values]] = {target: [] for target in paired}
     given = dict.fromkeys(recorders, 1.0)  # output values for each sample, in the latest stretch
@@ -181,6 +183,11 @@ def predict(
             wholes[target] += found
     predictions = {target: recorder.predictions() for target, recorder in recorders.items()}
     return predictions, {target: as_records(found) for target, found in wholes.items()}
+
+
+def remove_kept(scratch: Path) -> None:
+    for file in scratch.glob(f"*.{_KEPT_FILE}"):
+        file.unlink()
 
 
 def kept_pairs(reference: Predictions, model: Predictions, work: Workload) -> Records:

@@ -77,7 +77,7 @@ class _Shared:
         entry = self.cache.computed_entry(_SECTION, self._key)
         self.cache.hold(entry.data)
         entry.create(lambda folder: self._fill(folder, predictions), self._label, NEVER)
-        return Predictions(predictions.trace, predictions.records, entry.data)
+        return predictions.moved_to(entry.data)
 
     def wait(self, compute: Callable[[], Predictions]) -> Predictions:
         """`compute` is for when the other test gave up."""
@@ -121,13 +121,12 @@ def predict_all(
     references: Sequence[Reference],
     work: Workload,
     context: Context,
-    scratch: Path,
 ) -> tuple[dict[str, Predictions], dict[str, Records]]:
     """As `predict` gives. A reference that another test is computing is waited for last."""
     spare_cores = context.spare_cores if context.loan_file else None
 
     def run(runners: Sequence[Runner]) -> tuple[dict[str, Predictions], dict[str, Records]]:
-        return predict(runners, work, scratch, subject.target, context.stage, spare_cores)
+        return predict(runners, work, context.out, subject.target, context.stage, spare_cores)
 
     def runner_of(reference: Reference) -> Runner:
         # What a timing is gated against does not change with the size of the model.
