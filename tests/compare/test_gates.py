@@ -103,6 +103,8 @@ def test_a_pass_on_too_few_samples_is_remarked_on(bench):
     judged = bench.compare(**keys, gates={"spearman": {"max_loss": 0.06}})
     assert judged.failure is None
     assert judged.notes[0].startswith("6 samples are too few to see a loss of 0.0600 in spearman")
+    two = bench.compare(**regression(bench, [1, 2], [1, 2], [1, 2]))
+    assert two.notes == ["2 samples are too few to see a loss of 0.0100 in spearman"]
 
 
 def test_an_expectation_alone_leaves_the_default_loss_in_force(bench):

@@ -151,7 +151,19 @@ class Found(Task):
 
     def pair(self, reference, model):
         return {"gap": abs(reference - model).max()}
+
+
+class Gap(Task):
+    metrics = [Metric("gap", "lower", of_pair=True)]
+    pair = Found.pair
 """
+
+
+def test_a_users_pair_gets_whole_outputs_by_default(bench):
+    task = {"name": USERS_OWN, "source": f"{write(bench / 'gap.py', USERS)}:Gap"}
+    keys = lookups(bench, TABLE + np.float32(0.5)) | {"task": task}
+    assert "has no default gate: gate gap" in bench.error(**keys)
+    assert "is 0.5000; max is 0.1000" in bench.compare(**keys, gates={"gap": {"max": 0.1}}).headline
 
 
 def test_a_users_task_passes_no_model_by_default_or_by_a_slip(bench):

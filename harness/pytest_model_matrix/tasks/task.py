@@ -54,7 +54,7 @@ class Block:
 
 
 class Task:
-    """A user's own task gives `metrics`, `measure` and `score`; for metrics of a pair, `keep` and `pair` too.
+    """A user's own task gives `metrics`, `measure` and `score`; for metrics of a pair, `pair` too.
 
     `record`, `kept`, `pair` and `pair_whole` depend on their arguments alone, so batches may overlap.
     """
@@ -80,8 +80,8 @@ class Task:
         return {name: column.mean() for name, column in records.items()}
 
     def keep(self, output: Array) -> Array | None:
-        """What `pair` needs of one sample's output. It waits in a file."""
-        return None
+        """What `pair` needs of one sample's output: by default, all of it. It waits in a file."""
+        return output
 
     def pair(self, reference: Array, model: Array) -> Values:
         """A few numbers from what was kept of one sample."""
@@ -135,7 +135,7 @@ class Task:
 
     def kept(self, block: Block) -> Iterable[Array]:
         """An array for each sample, or none at all."""
-        if type(self).keep is Task.keep:
+        if type(self).pair is Task.pair:
             return
         for index, kept in zip(block.indices, map(self.keep, block.rows()), strict=True):
             if kept is None:  # the two targets' samples would be paired out of step
@@ -188,14 +188,12 @@ class Task:
             return
         metric = comparison.headline
         for reference, found in comparison.uncertainties.items():
-            allowed = comparison.allowed(reference)
-            if allowed and "interval" in found and found["interval"][1] > allowed:
+            allowed, (_, most) = comparison.allowed(reference), found.get("interval", (0, math.inf))
+            if allowed and most > allowed:
                 amount = f"{metric.shown_loss(allowed)} {metric.loss_unit}".rstrip()
-                most = metric.shown_loss(found["interval"][1])
-                yield (
-                    f"{comparison.count} samples are too few to see a loss of {amount} in {metric}: against "
-                    f"{reference} it may be as much as {most} (95% interval)"
-                )
+                reach = f": against {reference} it may be as much as {metric.shown_loss(most)} (95% interval)"
+                few = f"{comparison.count} samples are too few to see a loss of {amount} in {metric}"
+                yield few + (reach if "interval" in found else "")
                 return
 
     def shortfall(

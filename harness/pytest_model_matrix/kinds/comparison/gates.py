@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.errors import SetupError, suggest
 from pytest_model_matrix.measures import Limit, Metric
 from pytest_model_matrix.tasks.comparison import Comparison, exactly, is_defined
 from pytest_model_matrix.tasks.keys import holds_the_model, rounding_of
@@ -23,6 +23,8 @@ def limits_in_force(
     if not task.is_scored:
         source, named = task.samples.source, task.samples.likely_labels
         other_gates = f"gate {' or '.join(of_pairs)}" if of_pairs else "give it labels"
+        if task.metrics[0].of_pair and not holds_the_model(on_pairs, task.metrics):
+            raise SetupError(f"a task whose headline is of a pair has no default gate: {other_gates}")
         if named and (written or not on_pairs):
             raise SetupError(
                 f"{source} has no labels under the usual name, so there is no accuracy to gate: "
@@ -76,6 +78,7 @@ def _problems(comparison: Comparison, limit: Limit) -> Iterator[str]:
                 return  # as where the reference is sure of no detection
             raise SetupError(
                 f"{_name(limit)} cannot apply: the task gives no {metric} for the outputs of {target}"
+                + suggest(metric.name, {*values} - {it.name for it in comparison.task.metrics})
             )
         if not is_defined(values[metric.name]):
             pair = f"{comparison.subject} and " if metric.of_pair else ""

@@ -71,7 +71,7 @@ def run(keys: ComparisonKeys, context: Context) -> None:
 
 def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
     context.stage("loading the model")
-    _publish(context, ComparisonMetrics(task=keys.task.title, subject="model"))
+    _publish(context, ComparisonMetrics(task=keys.task.title, subject="model", bounds=_bounds(keys)))
     file, reference = Path(keys.model), Reference("reference", Path(keys.reference), keys.reference_runtime)
     is_same_model = model_digest(file, context.cache) == model_digest(reference.file, context.cache)
     if is_same_model and keys.runtime() == reference.runtime:
@@ -103,6 +103,7 @@ def _compare_int8(keys: QuantKeys, samples: Samples, context: Context) -> None:
         context,
         ComparisonMetrics(
             task=keys.task.title,
+            bounds=_bounds(keys),
             integer_kernels=proof.kernels.integer if proof.kernels else {},
             float_kernels=proof.fallbacks,
             int8_share=proof.int8_share,
@@ -188,6 +189,13 @@ def _references(keys: QuantKeys, proof: proofs.Proof) -> list[Reference]:
             "to compare with; use kind: quant2, with an fp32_model"
         )
     return references
+
+
+def _bounds(keys: ComparisonKeys) -> dict[str, float]:
+    bounds = {"speedup": keys.min_speedup}
+    if isinstance(keys, QuantKeys) and keys.verify_int8:
+        bounds |= {"int8_share": keys.min_int8_share, "float_kernels": keys.max_float_kernels}
+    return {name: bound for name, bound in bounds.items() if bound is not None}
 
 
 def _publish(context: Context, metrics: ComparisonMetrics) -> None:

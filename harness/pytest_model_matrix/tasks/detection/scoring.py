@@ -143,6 +143,9 @@ class DetectionTask(AgreeingTask):
 
         return score
 
+    def kept(self, block: Block) -> Iterable[Array]:
+        return ()  # the records hold the detections
+
     def pairs(self, reference: Records, model: Records) -> Records:
         return as_records(map(self.pair, reference["detections"], model["detections"]))
 
