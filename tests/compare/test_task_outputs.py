@@ -56,6 +56,14 @@ def test_tags_in_an_npz_are_scored_without_padding_or_unscored_tokens(bench, bat
     assert judged.metrics["model"]["f1"] < 1
 
 
+def test_wrong_labels_that_favour_a_ruined_model_do_not_pass_it(bench):
+    ruined = np.roll(TABLE, 1, axis=1)
+    tags = np.where(IDS < 2, TABLE[IDS].argmax(axis=2), ruined[IDS].argmax(axis=2))
+    judged = bench.compare(**lookups(bench, ruined, tags, classes=TAGS), task={"name": "tagging"})
+    assert judged.metrics["against"]["reference"]["loss"] < 0
+    assert judged.headline.endswith("the default min is 50.00%")
+
+
 def test_cls_pooling_takes_the_first_real_token(bench):
     other = TABLE + np.float32(RANDOM.normal(0, 0.3, TABLE.shape))
     first = IDS[np.arange(7), MASK.argmax(axis=1)]

@@ -19,7 +19,7 @@ _LEAST_DIGITS = 4
 
 class TaskKeys(Keys, frozen=True, kw_only=True, tag_field="name"):
     metrics: ClassVar[Sequence[Metric]] = ()  # the first is the headline
-    # Loose default gates on the pair, for damage that the headline cannot see.
+    # Loose default gates on the pair, for damage that the headline misses, as it does with wrong labels.
     backstops: ClassVar[dict[str, dict[str, float]]] = {}
     # What `harness init` writes for the metrics of a pair, which need no labels.
     starting_gates: ClassVar[dict[str, dict[str, float]]] = {}

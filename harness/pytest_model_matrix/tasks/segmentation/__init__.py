@@ -12,6 +12,7 @@ class Segmentation(TaskKeys, frozen=True, kw_only=True, tag="segmentation"):
         Metric("miou", "higher", "%", 0, 1, title="mIoU"),
         Metric("agreement", "higher", "%", 0, 1, of_pair=True),
     )
+    backstops = {"agreement": {"min": 0.5}}
 
     ignore: Annotated[int, doc("The label of pixels that are not scored. Negative labels never are.")] = 255
     layout: Annotated[Literal["NCHW", "NHWC"], doc("The order of the output's axes.")] = "NCHW"

@@ -12,6 +12,7 @@ class Similarity(TaskKeys, frozen=True, kw_only=True, tag="similarity"):
         Metric("spearman", "higher", "", -1, 1),
         Metric("cosine", "higher", "", -1, 1, of_pair=True),
     )
+    backstops = {"cosine": {"min": 0.5}}
 
     pooling: Annotated[
         Literal["mean", "cls", "none"] | None,

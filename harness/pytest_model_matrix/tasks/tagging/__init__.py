@@ -9,3 +9,4 @@ class Tagging(TaskKeys, frozen=True, kw_only=True, tag="tagging"):
         Metric("f1", "higher", "%", 0, 1, title="F1"),
         Metric("agreement", "higher", "%", 0, 1, of_pair=True),
     )
+    backstops = {"agreement": {"min": 0.5}}
