@@ -4,6 +4,8 @@ import io
 import os
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,8 +16,10 @@ from pytest_model_matrix.datasets import open_dataset
 from pytest_model_matrix.datasets.idx import Idx
 from pytest_model_matrix.datasets.image_bin import ImageBin
 from pytest_model_matrix.datasets.images import Images
+from pytest_model_matrix.datasets.npy import Npy
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.datasets.samples import batches
+from pytest_model_matrix.datasets.table import Table
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
 from pytest_model_matrix.datasets.text import Text
 from pytest_model_matrix.errors import HarnessError
@@ -73,6 +77,14 @@ READERS = {
     "text.csv": (b'text,label\n"good, ""bad""",1\nfilm,0\n', table),
     "text.tsv": (b'text\tlabel\n"good" film\t1\nbad\t0\n', table),
     "text.jsonl": (b'{"text": "good \\u00e9", "label": 1}\n{"text": "bad", "label": 0}\n', table),
+    "text.json": (b'[{"text": "good", "label": 1}, {"text": "bad", "label": 0}]', table),
+    "table.csv": (b"x,label\n1.5,1\n2,0\n", lambda it: Table(path=str(it))),
+    "table.parquet": (
+        saved(lambda it: pq.write_table(pa.table({"x": [[1], [2]]}), it)),
+        lambda it: Table(path=str(it)),
+    ),
+    "x.npy": (saved(lambda it: np.save(it, PIXELS)), lambda it: Npy(path=str(it))),
+    "list.csv": (b"file,label\na,1\na.png,0\n", listing),
     "words.txt": ("\n".join(VOCABULARY).encode(), tokenizer),
     "tokenizer.json": (TOKENIZER, tokenizer),
 }

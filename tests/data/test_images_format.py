@@ -139,3 +139,49 @@ def test_a_faulty_folder_fails_and_names_the_file(tmp_path, spoil, settings, mes
     spoil(tmp_path)
     with pytest.raises(SetupError, match=message):
         read_all(Images(path=str(tmp_path), **settings), BYTES)
+
+
+@pytest.mark.parametrize(
+    ("listing", "keys"),
+    [
+        ("filename,label\n0.png,1\n1.png,0\n", {}),
+        ("\ufeffId;Breed\r\n0;St. Bernard\r\n1;pug\r\n;\r\n", {}),
+        (",width,file,class\n1,6,0.png,1\n0,6,1.png,0\n", {}),
+        ("a,b,c\n0,1,0\n1,0,1\n", {"label": "b", "inputs": {"x": "c"}}),
+        ("6 1 0.png\n6 0 1.png\n", {"columns": ["width", "label", "file"]}),
+        ("0,1\n1,0\n", {}),
+        ("0.png\t1\t0\t5\n1.png\t0\t1\t5\n", {}),
+        ("0.png  St. Bernard\n1.png pug\n", {}),
+        ("1\n0\n", {}),
+        ("St. Bernard\npug\n\n", {}),
+    ],
+)
+def test_a_list_of_labels_may_take_any_usual_form(tmp_path, listing, keys):
+    for name in ("0.png", "1.png"):
+        save(tmp_path / name)
+    labels = write(tmp_path / "labels.txt", listing)
+    samples = open_dataset(Images(path=str(tmp_path), labels=labels, classes=["pug", "St. Bernard"], **keys))
+    assert {samples.describe(at): it for at, it in enumerate(samples.labels)} == {"0.png": 1, "1.png": 0}
+
+
+@pytest.mark.parametrize(
+    ("listing", "message"),
+    [
+        ("gone,1\n2,0\n", ":1: there is no file gone"),
+        ("1\n0\n1\n", "only labels, and 10.jpg may come before or after 2.png"),
+        ("10 1\n", ":1: 10 may be 10.jpg or 10.png"),
+        ("file,width,height\n2.png,6,4\n", "say with 'label' which"),
+    ],
+)
+def test_an_ambiguous_list_is_refused(tmp_path, listing, message):
+    for name in ("2.png", "10.png", "10.jpg"):
+        save(tmp_path / name)
+    with pytest.raises(SetupError, match=message):
+        open_dataset(Images(path=str(tmp_path), labels=write(tmp_path / "labels.txt", listing)))
+
+
+def test_one_scale_is_refused_for_pictures_of_two_depths(tmp_path):
+    save(tmp_path / "a.png")
+    save(tmp_path / "b.png", Image.fromarray(GREY.astype(np.uint16)))
+    with pytest.raises(SetupError, match=r"a\.png has uint8 and b\.png has uint16"):
+        read_all(Images(path=str(tmp_path), scale=4095), model_input())

@@ -122,7 +122,7 @@ def test_a_vocabulary_with_capitals_keeps_the_case(tmp_path):
         ("text\ngood\n".encode("utf-16"), {}, ":1: byte 1 is not UTF-8"),
         ('{"text": "good"}\n{"text": null}\n', {}, ":2: 'text' is null"),
         ('{"text": "good"}\n{"text": "bad", "label": 1}\n', {}, ":1: no column named 'label'"),
-        ('[{"text": "good"}]\n', {}, ":1: expected one JSON object a line"),
+        ('{"text": "good"}\n7\n', {}, ":2: expected one JSON object a line"),
     ],
 )
 def test_a_faulty_table_is_named_by_its_line(tmp_path, contents, settings, message):

@@ -20,6 +20,7 @@ from pytest_model_matrix.datasets.images import Images
 from pytest_model_matrix.datasets.keys import DatasetKeys
 from pytest_model_matrix.datasets.npy import Npy
 from pytest_model_matrix.datasets.npz import Npz
+from pytest_model_matrix.datasets.table import Table
 from pytest_model_matrix.datasets.tensor_lines import TensorLines
 from pytest_model_matrix.datasets.text import Text
 from pytest_model_matrix.datasets.users import UserFormat, make_instance, user_code_digests
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from pytest_model_matrix.store.cache import Cache
 
 Dataset = Annotated[
-    Npz | Npy | ImageBin | Idx | Images | TensorLines | Text | Corpus | Conll | Coco | UserFormat,
+    Npz | Npy | ImageBin | Idx | Images | TensorLines | Table | Text | Corpus | Conll | Coco | UserFormat,
     role("dataset"),
 ]
 

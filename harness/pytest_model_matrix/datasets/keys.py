@@ -10,6 +10,8 @@ Size = Annotated[int, Meta(ge=1)]
 Classes = Annotated[
     list[str] | FilePath, doc("Class names in the model's order: a list, or a file with a name on each line.")
 ]
+Columns = Annotated[list[str], doc("Names for the columns of a table that has no header row.")]
+LabelColumn = Annotated[str | None, doc("The column of labels. Default: 'label', if there is one.")]
 
 
 class Fill(Keys, frozen=True, kw_only=True):

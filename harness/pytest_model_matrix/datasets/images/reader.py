@@ -2,21 +2,23 @@
 
 import io
 import os
-import re
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from pytest_model_matrix.datasets.images import Images
+from pytest_model_matrix.datasets.images.listing import PictureList
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, fit
-from pytest_model_matrix.datasets.labels import Labels, WrittenLabels, read_classes
-from pytest_model_matrix.datasets.lines import filled_lines, reading, shorten
+from pytest_model_matrix.datasets.labels import Labels, read_classes
+from pytest_model_matrix.datasets.lines import reading
 from pytest_model_matrix.datasets.pictures import SUFFIXES, open_picture, pixels_at, resized_size
 from pytest_model_matrix.datasets.rows import only_input, prepare
 from pytest_model_matrix.datasets.samples import Samples
+from pytest_model_matrix.datasets.table.files import open_table, parquet_files
 from pytest_model_matrix.errors import SetupError, suggest
 from pytest_model_matrix.store.digests import key_digest
 from pytest_model_matrix.store.files import replace_contents, stamp_of
@@ -24,33 +26,85 @@ from pytest_model_matrix.store.files import replace_contents, stamp_of
 # What file managers and archivers leave behind, beside names that start with a dot.
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 _MOST_SHARED_BYTES = 1 << 30  # of one dataset, on disk until the run ends
-_FILE_AND_LABEL = re.compile(r'"?(?P<file>.+?\.\w+)"?[\s,;]+"?(?P<label>[^\s,;"][^."]*(?:\.0+)?)"?')
 
 
-class ImageSamples(Samples):
-    def __init__(self, keys: Images, files: list[str], labels: Labels | list[int] | None) -> None:
-        super().__init__(keys.path, len(files), labels)
+class _PictureSamples(Samples):
+    def __init__(self, keys: Images, count: int, labels: Labels | list[int] | None) -> None:
+        super().__init__(keys.path, count, labels)
         self._keys = keys
-        self._files = files
+        self._depths: dict[str, int] = {}  # a sample of each type of pixel
+
+    @abstractmethod
+    def _place(self, index: int) -> str: ...
+
+    @abstractmethod
+    def _pixels(self, index: int, target: ModelInput) -> Array: ...
 
     def read(self, indices: Sequence[int], inputs: Sequence[ModelInput]) -> list[Array]:
         keys, target = self._keys, only_input(inputs, self.source)
         pictures: list[Array] = []
         for index in indices:
-            file = os.path.join(keys.path, self._files[index])
-            picture = prepare(self._pixels(index, file, target)[np.newaxis], keys, target)
-            pictures.append(fit(picture, target, f"{file} (see 'resize' and 'crop')"))
+            place, pixels = self._place(index), self._pixels(index, target)
+            self._depths.setdefault(pixels.dtype.name, index)
+            if keys.scale and len(self._depths) > 1:
+                depths = " and ".join(f"{self.describe(at)} has {name}" for name, at in self._depths.items())
+                raise SetupError(f"{self.source}: one 'scale' cannot suit every picture: {depths} pixels")
+            picture = prepare(pixels[np.newaxis], keys, target)
+            pictures.append(fit(picture, target, f"{place} (see 'resize' and 'crop')"))
             if pictures[-1].shape != pictures[0].shape:
                 raise SetupError(
-                    f"{file} differs in size from {self._files[indices[0]]}, so they cannot share a batch: "
-                    "add 'resize' and 'crop'"
+                    f"{place} differs in size from {self.describe(indices[0])}, "
+                    "so they cannot share a batch: add 'resize' and 'crop'"
                 )
         return [np.concatenate(pictures)]
+
+
+class ParquetPictures(_PictureSamples):
+    """Each is a cell of {bytes, path}, as on the Hugging Face hub, or its bytes alone."""
+
+    def __init__(self, keys: Images, classes: list[str]) -> None:
+        self._table = table = open_table(keys.path, "")
+        super().__init__(keys, len(table), table.labels(keys.label, classes))
+        self.likely_labels = None if self.has_labels else table.likely_labels()
+        cells = zip(table.names, table.row(0, table.names), strict=True)
+        found = _named_columns(keys) or [name for name, cell in cells if _contents(cell)]
+        if len(set(found)) != 1:
+            raise SetupError(
+                f"{keys.path}: expected one column with the bytes of pictures, but found "
+                + (
+                    f"{', '.join(found)}: choose one with 'inputs'"
+                    if found
+                    else f"only {', '.join(table.names)}"
+                )
+            )
+        self._column = found[0]
+
+    def describe(self, index: int) -> str:
+        return self._table.describe(index)
+
+    def _place(self, index: int) -> str:
+        return self._table.place(index)
+
+    def _pixels(self, index: int, target: ModelInput) -> Array:
+        contents = _contents(self._table.row(index, [self._column])[0])
+        if not contents:
+            raise SetupError(f"{self._place(index)}: {self._column!r} does not hold the bytes of a picture")
+        return _read_picture(self._place(index), self._keys, target, contents)
+
+
+class ImageSamples(_PictureSamples):
+    def __init__(self, keys: Images, files: list[str], labels: Labels | list[int] | None) -> None:
+        super().__init__(keys, len(files), labels)
+        self._files = files
+
+    def _place(self, index: int) -> str:
+        return os.path.join(self.source, self._files[index])
 
     def describe(self, index: int) -> str:
         return self._files[index]
 
-    def _pixels(self, index: int, file: str, target: ModelInput) -> Array:
+    def _pixels(self, index: int, target: ModelInput) -> Array:
+        file = self._place(index)
         if not self.decoded:
             return _read_picture(file, self._keys, target)
         shared = None
@@ -68,31 +122,29 @@ class ImageSamples(Samples):
 
 
 def open_samples(keys: Images) -> Samples:
-    folder = Path(keys.path)
+    folder, classes = Path(keys.path), read_classes(keys.classes)
+    if parquet_files(keys.path) and not keys.labels:
+        return ParquetPictures(keys, classes)
     if not folder.is_dir():
-        raise SetupError(f"{folder}: the format 'images' needs a folder, but this is a file")
+        raise SetupError(
+            f"{folder}: the format 'images' needs a folder, or Parquet with no 'labels' beside it"
+        )
+    if not keys.labels and (keys.label or keys.columns or _named_columns(keys)):
+        raise SetupError(f"{folder}: a key names a column, but there is no list of pictures under 'labels'")
     with reading(keys.path, "a folder of pictures"):
         if keys.labels:
-            return ImageSamples(keys, *_listed(folder, keys.labels, read_classes(keys.classes)))
-        return ImageSamples(keys, *_by_folder(folder, read_classes(keys.classes)))
+            listing = PictureList(keys, [it[2:] for it in _pictures_under(folder, ".")], classes)
+            return ImageSamples(keys, *listing.read(keys.labels, _named_columns(keys)))
+        return ImageSamples(keys, *_by_folder(folder, classes))
 
 
-def _listed(folder: Path, listing: str, classes: list[str]) -> tuple[list[str], Labels]:
-    files, labels = [], []
-    for line in filled_lines(listing):
-        place = f"{listing}:{line.number}"
-        match = _FILE_AND_LABEL.fullmatch(line.text.strip())
-        if match is None:
-            raise SetupError(f"{place}: expected 'file label', as in 'cat.jpg 3', not {shorten(line.text)!r}")
-        name = PurePosixPath(match["file"].replace("\\", "/"))
-        # Only what lies in the folder counts towards the dataset's digest.
-        if name.is_absolute() or ".." in name.parts:
-            raise SetupError(f"{place}: {name} must be relative to 'path', and inside it")
-        if not os.path.isfile(folder / name):
-            raise SetupError(f"{place}: there is no file {shorten(str(name))} in {folder}")
-        files.append(str(name))
-        labels.append((place, match["label"]))
-    return files, WrittenLabels(lambda: labels, classes)
+def _named_columns(keys: Images) -> list[str]:
+    return [name for name in keys.inputs.values() if isinstance(name, str)]
+
+
+def _contents(cell: object) -> bytes | None:
+    contents = cell.get("bytes") if isinstance(cell, dict) else cell
+    return contents if isinstance(contents, bytes) else None
 
 
 def _by_folder(folder: Path, classes: list[str]) -> tuple[list[str], list[int] | None]:
@@ -143,9 +195,9 @@ def _is_picture(entry: os.DirEntry[str]) -> bool:
     return not entry.is_dir() and os.path.splitext(entry.name)[1].lower() in SUFFIXES
 
 
-def _read_picture(file: str, keys: Images, target: ModelInput) -> Array:
+def _read_picture(file: str, keys: Images, target: ModelInput, contents: bytes | None = None) -> Array:
     """[channels, height, width]"""
-    picture = open_picture(file, keys, target)
+    picture = open_picture(file, keys, target, contents)
     pixels = pixels_at(picture, resized_size(picture.size, keys.resize), keys, target)
     if keys.crop:
         pixels = _centre(pixels, keys.crop[0], keys.crop[-1], file)

@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from pytest_model_matrix.datasets.keys import Classes, Size, TokenizerKeys
+from pytest_model_matrix.datasets.keys import Classes, Columns, LabelColumn, Size, TokenizerKeys
 from pytest_model_matrix.keys import KeyProblem, doc
 
 
 class Text(TokenizerKeys, frozen=True, kw_only=True, tag="text"):
-    columns: Annotated[list[str], doc("Names for the columns of a table that has no header row.")] = []
+    columns: Columns = []
     text: Annotated[list[str], doc("The column of text, or two for pairs. Default: 'text'.")] = []
-    label: Annotated[str | None, doc("The column of labels. Default: 'label', if there is one.")] = None
+    label: LabelColumn = None
     classes: Classes = []
     max_length: Annotated[
         Size | None, doc("Longer samples are cut to this many tokens. Default: the tokenizer's, else 512.")

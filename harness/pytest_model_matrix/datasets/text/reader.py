@@ -1,16 +1,15 @@
 """Reading the format `text`."""
 
-import array
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from pytest_model_matrix.datasets.inputs import Array
-from pytest_model_matrix.datasets.labels import LABEL_NAMES, WrittenLabels, read_classes
+from pytest_model_matrix.datasets.labels import read_classes
 from pytest_model_matrix.datasets.lines import shorten
 from pytest_model_matrix.datasets.samples import Samples
-from pytest_model_matrix.datasets.tables import open_table
+from pytest_model_matrix.datasets.table.files import open_table
 from pytest_model_matrix.datasets.text import Text
 from pytest_model_matrix.datasets.tokenizer import TextEncoder
 from pytest_model_matrix.datasets.tokens import TokenSamples
@@ -22,23 +21,17 @@ class TextSamples(TokenSamples):
         self._columns = keys.text or ["text"]
         self._table = open_table(keys.path, self._columns[0], keys.quoted, keys.columns)
         self._encoder = TextEncoder(keys, keys.max_length)
-        labelled = keys.label or keys.classes or self._table.has("label")
-        self._label_column = keys.label or "label"
-        self._numbers, self._offsets = array.array("q"), array.array("q")
-        for row in self._table.rows(self._columns):
-            self._numbers.append(row.number)
-            self._offsets.append(row.offset)
-        labels = WrittenLabels(self._label_cells, read_classes(keys.classes)) if labelled else None
-        super().__init__(keys.path, len(self._offsets), labels)
-        if not labelled:
-            self.likely_labels = next((f"label: {it}" for it in LABEL_NAMES if self._table.has(it)), None)
+        self.class_names = read_classes(keys.classes)
+        super().__init__(keys.path, len(self._table), self._table.labels(keys.label, self.class_names))
+        self.likely_labels = None if self.has_labels else self._table.likely_labels()
+        self._texts(0)  # a column that is not there is named before any model loads
 
     def encode(self, indices: Sequence[int], fixed_length: int | None) -> dict[str, Array]:
         encodings = self._encoder.encode([self._texts(index) for index in indices], fixed_length)
         for index, encoding in zip(indices, encodings, strict=True):
             if fixed_length and len(encoding) > fixed_length:
                 raise SetupError(
-                    f"{self.source}:{self._numbers[index]}: {len(encoding)} tokens, "
+                    f"{self._table.place(index)}: {len(encoding)} tokens, "
                     f"but the model takes {fixed_length}: lower 'max_length'"
                 )
         return {
@@ -54,14 +47,10 @@ class TextSamples(TokenSamples):
         return sides
 
     def describe(self, index: int) -> str:
-        return f"line {self._numbers[index]}: {shorten(' | '.join(self._texts(index)))}"
+        return f"{self._table.describe(index)}: {shorten(' | '.join(self._texts(index)))}"
 
     def _texts(self, index: int) -> list[str]:
-        return next(self._table.rows(self._columns, (self._numbers[index], self._offsets[index]))).cells
-
-    def _label_cells(self) -> Iterator[tuple[str, str]]:
-        for row in self._table.rows([self._label_column]):
-            yield f"{self.source}:{row.number}", row.cells[0]
+        return self._table.texts(index, self._columns)
 
 
 def open_samples(keys: Text) -> Samples:
