@@ -61,10 +61,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 @contextmanager
 def needs_extra(extra: str, library: str) -> Iterator[None]:
-    """Wrap the imports of the format that has the same name as its extra."""
+    """Wrap the imports of a library that only an extra brings."""
     try:
         yield
     except ImportError:
+        # Asked for the extra itself, pip would also put plain onnxruntime over the user's build.
         raise SetupError(
-            f"the format {extra!r} needs {library}: pip install 'pytest-model-matrix[{extra}]'"
+            f"reading this dataset needs {library}, as in the extra {extra!r}: pip install '{library}'"
         ) from None

@@ -150,8 +150,8 @@ def test_a_missing_extra_is_named(tmp_path):
                 print(error)
     """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert "pip install 'pytest-model-matrix[images]'" in printed
-    assert "pip install 'pytest-model-matrix[text]'" in printed
+    assert "pip install 'Pillow'" in printed
+    assert "pip install 'tokenizers>=1.0'" in printed
 
 
 def test_a_column_named_like_labels_is_pointed_out(tmp_path):

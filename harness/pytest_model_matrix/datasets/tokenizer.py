@@ -7,7 +7,7 @@ from pytest_model_matrix.datasets.keys import TokenizerKeys
 from pytest_model_matrix.datasets.lines import read_lines
 from pytest_model_matrix.errors import SetupError, needs_extra
 
-with needs_extra("text", "tokenizers 1.0 or newer"):
+with needs_extra("text", "tokenizers>=1.0"):
     from tokenizers import Encoding, Padding, Tokenizer, Truncation, set_max_threads
     from tokenizers.models import WordPiece
     from tokenizers.normalizers import BertNormalizer
