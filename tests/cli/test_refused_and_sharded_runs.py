@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_model_matrix.matrix.loader import load_matrix
-from pytest_model_matrix.plan.inputs import shard_inputs
+from pytest_model_matrix.plan.shard_inputs import shard_inputs
 from pytest_model_matrix.report.junit import write_junit
 from pytest_model_matrix.report.merge import is_red
 from pytest_model_matrix.report.storage import read_json, write_json

@@ -16,7 +16,7 @@ from pytest_model_matrix import machine
 from pytest_model_matrix.display import counted, some_of
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_pytest, of_xdist
-from pytest_model_matrix.plan.inputs import git_commit
+from pytest_model_matrix.plan.shard_inputs import git_commit
 from pytest_model_matrix.plugin.discovery import is_matrix_file, options_of, retire_reports, runs_tests
 from pytest_model_matrix.plugin.options import baseline_of, project_folder
 from pytest_model_matrix.plugin.select import UNFINISHED_KEY, Summary

@@ -14,8 +14,8 @@ from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.internals import of_pytest, of_xdist
 from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.plan.filters import Filters, positions
-from pytest_model_matrix.plan.inputs import shard_inputs
 from pytest_model_matrix.plan.setups import assign
+from pytest_model_matrix.plan.shard_inputs import shard_inputs
 from pytest_model_matrix.plan.shards import Unit, fingerprint, tied_groups
 from pytest_model_matrix.plan.steps import (
     Step,

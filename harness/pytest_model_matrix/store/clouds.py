@@ -10,7 +10,7 @@ from pytest_model_matrix.display import redact
 from pytest_model_matrix.store import web
 from pytest_model_matrix.store.addresses import HubFile, bucket_and_key, scheme_of
 from pytest_model_matrix.store.sources import origin_of
-from pytest_model_matrix.store.streams import CONNECT_TIMEOUT, STALL_TIMEOUT, Start, Transfer, TransferError
+from pytest_model_matrix.store.streams import CONNECT_TIMEOUT, STALL_TIMEOUT, Opening, Transfer, TransferError
 
 # botocore returns nothing until it has this much, and a drop loses what it holds.
 _S3_CHUNK_BYTES = 1 << 18
@@ -124,7 +124,7 @@ def _read_s3(url: str, offset: int) -> Transfer:
             )
             start = offset if "ContentRange" in reply else 0
             length = reply.get("ContentLength")
-            yield Start(start, length and start + length, reply.get("ContentEncoding") == "gzip")
+            yield Opening(start, length and start + length, reply.get("ContentEncoding") == "gzip")
             with contextlib.closing(reply["Body"]) as body:
                 yield from body.iter_chunks(_S3_CHUNK_BYTES)
     except exceptions.ClientError as error:

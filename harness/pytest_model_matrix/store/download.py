@@ -26,8 +26,8 @@ from pytest_model_matrix.store.sources import (
 )
 from pytest_model_matrix.store.streams import (
     DOWNLOAD_TRIES,
+    Opening,
     Spool,
-    Start,
     Transfer,
     TransferError,
     ahead,
@@ -124,11 +124,11 @@ def _read(source: Source, url: str, offset: int) -> Transfer:
     return read_remote(url, offset, source.headers, source.origin)
 
 
-def _receive(transfer: Transfer, spool: Spool, activity: Activity, cancel: threading.Event) -> Start:
-    start = Start(0, None)
+def _receive(transfer: Transfer, spool: Spool, activity: Activity, cancel: threading.Event) -> Opening:
+    start = Opening(0, None)
     with contextlib.closing(ahead(transfer, cancel)) as pieces:
         for piece in pieces:
-            if isinstance(piece, Start):
+            if isinstance(piece, Opening):
                 start = piece
                 if not start.offset:
                     spool.restart()

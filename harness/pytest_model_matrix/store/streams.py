@@ -157,14 +157,14 @@ class Spool:
         self._file.close()
 
 
-class Start(NamedTuple):
+class Opening(NamedTuple):
     offset: int  # Where in the file the chunks that follow begin.
     total: int | None
     gzip_encoded: bool = False
     ends_unmarked: bool = False  # A dropped connection would look like the end of the file.
 
 
-Transfer = Generator[Start | bytes, None, None]
+Transfer = Generator[Opening | bytes, None, None]
 
 
 class TransferError(Exception):
@@ -188,7 +188,7 @@ class TransferError(Exception):
 
 def read_local(path: Path) -> Transfer:
     try:
-        yield Start(0, path.stat().st_size)
+        yield Opening(0, path.stat().st_size)
         yield from read_chunks(path)
     except OSError as error:
         raise TransferError(error.strerror or "cannot be read") from None

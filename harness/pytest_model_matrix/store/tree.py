@@ -19,7 +19,7 @@ _DRIVE = re.compile(r"[A-Za-z]:[/\\]")
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
-class _Limit:
+class _Allowance:
     """Any archive may reach `floor`. From there up to the setting, the limit grows with its own size."""
 
     def __init__(
@@ -49,8 +49,8 @@ class _Limit:
 
 class Limits:
     def __init__(self, archive: GrowingFile) -> None:
-        self.size = _Limit(archive, MAX_UNPACKED_BYTES, floor=2e9, per_byte=200, show=format_size)
-        self.members = _Limit(
+        self.size = _Allowance(archive, MAX_UNPACKED_BYTES, floor=2e9, per_byte=200, show=format_size)
+        self.members = _Allowance(
             archive,
             MAX_UNPACKED_MEMBERS,
             floor=50_000,

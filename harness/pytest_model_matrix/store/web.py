@@ -12,7 +12,7 @@ import urllib3
 
 from pytest_model_matrix.store.files import CHUNK_BYTES
 from pytest_model_matrix.store.sources import Origin, origin_of
-from pytest_model_matrix.store.streams import CONNECT_TIMEOUT, STALL_TIMEOUT, Start, Transfer, TransferError
+from pytest_model_matrix.store.streams import CONNECT_TIMEOUT, STALL_TIMEOUT, Opening, Transfer, TransferError
 
 TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "pytest-model-matrix"}
@@ -81,7 +81,7 @@ def _resumes_at(response: requests.Response, offset: int) -> bool:
     return response.status_code == 206 and content_range.startswith(f"bytes {offset}-")
 
 
-def _start(response: requests.Response, offset: int) -> Start:
+def _start(response: requests.Response, offset: int) -> Opening:
     if not _resumes_at(response, offset):
         if response.status_code != 200:
             raise _refusal(response)
@@ -89,8 +89,8 @@ def _start(response: requests.Response, offset: int) -> Start:
     length = response.raw.length_remaining
     encoded = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
     if length is None:
-        return Start(offset, None, encoded, ends_unmarked=not response.raw.chunked)
-    return Start(offset, offset + length, encoded)
+        return Opening(offset, None, encoded, ends_unmarked=not response.raw.chunked)
+    return Opening(offset, offset + length, encoded)
 
 
 def _body(response: requests.Response, stall_seconds: float) -> Iterator[bytes]:

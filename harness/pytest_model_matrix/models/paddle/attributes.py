@@ -20,7 +20,7 @@ _WHEN_UNSET: dict[str, tuple[object, ...]] = {
         ("fuse_eltwise", "fuse_residual_connection", "fuse_relu_before_depthwise_conv"), (False,)
     ),
     **dict.fromkeys(("fuse_activation", "x_data_format", "y_data_format"), ("",)),
-    **{f"fused_{what}_{slot}": ([],) for what in ("reshape", "transpose") for slot in ("X", "Y", "Out")},
+    **{f"fused_{what}_{port}": ([],) for what in ("reshape", "transpose") for port in ("X", "Y", "Out")},
     **dict.fromkeys(("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_x", "Scale_y"), (1.0,)),
     **dict.fromkeys(("Scale_weights", "scale_x", "scale_y", "scale_out"), (1.0, [1.0])),
     "fuse_brelu_threshold": (6.0,),

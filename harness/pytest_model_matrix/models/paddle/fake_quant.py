@@ -87,8 +87,8 @@ class _Unifier:
         product = self._producers.get(op.input())
         if not product or product.type not in _FACTORS or self._readers[op.input()] != [op]:
             raise op.error("follows no convolution or matrix product, which is not translated")
-        input_slot, slot, axis = _FACTORS[product.type]
-        if product.input(input_slot) not in self._in_steps:
+        input_port, port, axis = _FACTORS[product.type]
+        if product.input(input_port) not in self._in_steps:
             raise product.error("is dequantized, but its input is not quantized")
         if op.type == "fake_dequantize_max_abs":
             factor = self._scales(op, op.input("Scale")) / op.attr("max_range", 0.0)
@@ -99,10 +99,10 @@ class _Unifier:
             factor = of_weights * of_input
         if product.type in MATRIX_PRODUCTS and product.attrs.get(transposition(product, "Y")):
             axis = 0
-        step = factor / self._in_steps[product.input(input_slot)].step
-        name = self._program.like(product.input(slot), "dequantized")
-        self._store(product, name, self._program.weight(product, slot), step, axis)
-        product.inputs[slot] = [name]
+        step = factor / self._in_steps[product.input(input_port)].step
+        name = self._program.like(product.input(port), "dequantized")
+        self._store(product, name, self._program.weight(product, port), step, axis)
+        product.inputs[port] = [name]
         product.results[0] = op.result
         self._scaled_back.add(product)
 
@@ -147,11 +147,11 @@ class _Unifier:
             op.ignore("Scale", "quant_axis", "round_type")
         return only_observes
 
-    def _grid(self, op: Op, slot: str, default_round_type: int) -> Grid:
+    def _grid(self, op: Op, port: str, default_round_type: int) -> Grid:
         levels = _levels(op, op.attr("bit_length", 8))
         ties_to_even = op.choice("round_type", default_round_type, 0, 1) == 0
         low = -levels - 1 if ties_to_even else -levels
-        return Grid(self._scales(op, op.input(slot)).item(), levels, low, levels, ties_to_even)
+        return Grid(self._scales(op, op.input(port)).item(), levels, low, levels, ties_to_even)
 
     def _scales(self, op: Op, name: str) -> Array:
         if name not in self._program.weights:

@@ -122,7 +122,7 @@ class _Fusion:
         if (exact != step).any():  # for that reason, or by a negative gain
             scaled = integers * (exact / step).astype(np.float32).reshape(-1, 1, 1, 1)
             integers = np.rint(scaled).clip(-128, 127).astype(np.int8)
-        for slot, suffix, values in (
+        for port, suffix, values in (
             ("Filter", "weights", Quantized(integers, step)),
             (
                 "folded bias",
@@ -130,8 +130,8 @@ class _Fusion:
                 Quantized(np.rint(bias / step / input_step).astype(np.int32), step * input_step),
             ),
         ):
-            conv.inputs[slot] = [program.like(conv.input("Filter").removesuffix("/weights"), suffix)]
-            program.quantized[conv.input(slot)] = values
+            conv.inputs[port] = [program.like(conv.input("Filter").removesuffix("/weights"), suffix)]
+            program.quantized[conv.input(port)] = values
         return last
 
     def _affine(self, op: Op, source: str, channels: int) -> tuple[Array, Array] | None:

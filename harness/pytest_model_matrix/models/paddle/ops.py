@@ -195,7 +195,7 @@ def statistics(batch_norm: Op) -> list[str]:
         batch_norm.choice("is_test", True)
         batch_norm.choice("trainable_statistics", False)
     batch_norm.ignore("trainable_statistics")
-    return [batch_norm.input(slot) for slot in ("Scale", "Bias", "Mean", "Variance")]
+    return [batch_norm.input(port) for port in ("Scale", "Bias", "Mean", "Variance")]
 
 
 @_translates("layer_norm")
@@ -229,18 +229,18 @@ def _fully_connected(w: Writer, op: Op) -> str:
 
 @_translates("matmul", "matmul_v2")
 def _matrix_product(w: Writer, op: Op) -> str:
-    def operand(slot: str) -> str:
-        name = op.input(slot)
+    def operand(port: str) -> str:
+        name = op.input(port)
         axes = list(range(w.program.rank(name)))
-        is_transposed = op.attr(transposition(op, slot), False) and len(axes) > 1
+        is_transposed = op.attr(transposition(op, port), False) and len(axes) > 1
         return w.add("Transpose", name, perm=[*axes[:-2], axes[-1], axes[-2]]) if is_transposed else name
 
     product, alpha = w.main("MatMul", operand("X"), operand("Y")), op.attr("alpha", 1.0)
     return product if alpha == 1 else w.add("Mul", product, w.number(alpha, op.result))
 
 
-def transposition(product: Op, slot: str) -> str:
-    return f"trans_{slot.lower()}" if product.type == "matmul_v2" else f"transpose_{slot}"
+def transposition(product: Op, port: str) -> str:
+    return f"trans_{port.lower()}" if product.type == "matmul_v2" else f"transpose_{port}"
 
 
 @_translates("scale")

@@ -31,7 +31,7 @@ DTYPES = {
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
 MATRIX_PRODUCTS = ("mul", "matmul", "matmul_v2")
 
-_RESULT_SLOTS = ("Out", "Output", "Y")
+_RESULT_PORTS = ("Out", "Output", "Y")
 _TEMPORARY = re.compile(r"\.tmp_\d+.*")
 
 
@@ -57,20 +57,20 @@ class Op:
     @property
     def results(self) -> list[str]:
         """Without the outputs that only training reads."""
-        return next((self.outputs[slot] for slot in _RESULT_SLOTS if slot in self.outputs), [])
+        return next((self.outputs[port] for port in _RESULT_PORTS if port in self.outputs), [])
 
     @property
     def result(self) -> str:
         return self.results[0]
 
-    def all(self, slot: str) -> list[str]:
-        self._asked.add(slot)
-        return self.inputs.get(slot, [])
+    def all(self, port: str) -> list[str]:
+        self._asked.add(port)
+        return self.inputs.get(port, [])
 
-    def input(self, slot: str = "X") -> str:
-        if len(self.all(slot)) != 1:
-            raise self.error(f"needs one input {slot}, and has {len(self.all(slot))}")
-        return self.inputs[slot][0]
+    def input(self, port: str = "X") -> str:
+        if len(self.all(port)) != 1:
+            raise self.error(f"needs one input {port}, and has {len(self.all(port))}")
+        return self.inputs[port][0]
 
     def attr(self, name: str, default: T) -> T:
         self._asked.add(name)
@@ -92,14 +92,14 @@ class Op:
         self._asked.update(names)
 
     def require_all_read(self) -> None:
-        for slot in sorted(self.inputs.keys() - self._asked):
-            raise self.error(f"has the input {slot}, which is not translated")
+        for port in sorted(self.inputs.keys() - self._asked):
+            raise self.error(f"has the input {port}, which is not translated")
         for name, value in self.attrs.items():
             if name not in self._asked and not has_no_effect(name, value):
                 raise self.untranslated(name)
 
     def rename_sources(self, names: dict[str, str]) -> None:
-        self.inputs = {slot: [names.get(it, it) for it in old] for slot, old in self.inputs.items()}
+        self.inputs = {port: [names.get(it, it) for it in old] for port, old in self.inputs.items()}
 
     def untranslated(self, attribute: str) -> SetupError:
         return self.error(f"has {attribute}={self.attrs[attribute]!r}, which is not translated")
@@ -147,9 +147,9 @@ class Program:
     def rank(self, tensor: str) -> int:
         return len(self.variables[tensor].shape)
 
-    def weight(self, op: Op, slot: str) -> Array:
-        if (name := op.input(slot)) not in self.weights:
-            raise op.error(f"computes its {slot} as it runs, and only a stored one is translated")
+    def weight(self, op: Op, port: str) -> Array:
+        if (name := op.input(port)) not in self.weights:
+            raise op.error(f"computes its {port} as it runs, and only a stored one is translated")
         return self.weights[name]
 
     def readers(self) -> dict[str, list[Op]]:

@@ -22,8 +22,8 @@ _MESSAGES = {
     "VarType": {1: "int32 type", 3: "Dense dense"},
     "Dense": {1: "Tensor tensor", 2: "int32 lod_level"},
     "Tensor": {1: "int32 data_type", 2: "int64[] dims"},
-    "Op": {1: "Slot[] inputs", 2: "Slot[] outputs", 3: "string type", 4: "Attr[] attrs"},
-    "Slot": {1: "string name", 2: "string[] tensors"},
+    "Op": {1: "Port[] inputs", 2: "Port[] outputs", 3: "string type", 4: "Attr[] attrs"},
+    "Port": {1: "string name", 2: "string[] tensors"},
     "Attr": {
         1: "string name",
         2: "int32 type",
@@ -121,8 +121,8 @@ def _variable(tensor: Any) -> Variable:
 
 def _op(message: Any) -> Op:
     inputs, outputs = (
-        {slot.name: list(slot.tensors) for slot in slots if slot.tensors}
-        for slots in (message.inputs, message.outputs)
+        {port.name: list(port.tensors) for port in ports if port.tensors}
+        for ports in (message.inputs, message.outputs)
     )
     return Op(message.type, inputs, outputs, {it.name: _value(it) for it in message.attrs})
 

@@ -28,7 +28,8 @@ from pytest_model_matrix.models.quantize import DEFAULT_BLOCK_SIZE, Derivation, 
 from pytest_model_matrix.models.quantize.bodies import inner_layers, replace_inner_layers
 from pytest_model_matrix.models.quantize.calibration import Ranges
 from pytest_model_matrix.models.quantize.float_model import QUANTIZABLE_PRODUCTS
-from pytest_model_matrix.models.quantize.layers import (
+from pytest_model_matrix.models.quantize.marks import MARK, mark_names, unmark_names
+from pytest_model_matrix.models.quantize.plain_forms import (
     channel_axis,
     localize_conv_weights,
     nodes_in_scope,
@@ -36,7 +37,6 @@ from pytest_model_matrix.models.quantize.layers import (
     prune_all,
     weights_without_channels,
 )
-from pytest_model_matrix.models.quantize.names import MARK, mark_names, unmark_names
 from pytest_model_matrix.models.quantize.selection import ACTIVATIONS
 
 _TYPES = {"int8": quantization.QuantType.QInt8, "uint8": quantization.QuantType.QUInt8}

@@ -28,7 +28,7 @@ RunCommand = Callable[[list[str], dict[str, str | None]], None]
 class _LastBuild(msgspec.Struct):
     """A new build goes beside the last and not over it, since another run may still be using that one."""
 
-    slot: int
+    shelf: int  # which of the asset's numbered entries holds it
     reads: Reads = msgspec.field(default_factory=Reads)
     only_for_run: str | None = None
 
@@ -63,7 +63,7 @@ class Builder:
                 way_out = "if its command only downloads, `inputs: []` keeps the result"
                 raise SetupError(f"{error}\n\nIt is built in every run, offline too; {way_out}") from None
 
-    def _slot(self, number: int) -> Entry:
+    def _shelf(self, number: int) -> Entry:
         return self.cache.computed_entry("built", [self._recipe.id, number])
 
     def _last_build(self) -> _LastBuild | None:
@@ -80,19 +80,19 @@ class Builder:
             return None
         with contextlib.suppress(OSError):
             os.utime(self._memo)
-        return self.cache.find(self._slot(last.slot), self.cancel)
+        return self.cache.find(self._shelf(last.shelf), self.cancel)
 
     def _build(self, last: _LastBuild | None) -> Path:
-        others = (number for number in itertools.count() if last is None or number != last.slot)
-        build = _LastBuild(next(number for number in others if upkeep.prune(self._slot(number))))
-        entry = self._slot(build.slot)
+        others = (number for number in itertools.count() if last is None or number != last.shelf)
+        build = _LastBuild(next(number for number in others if upkeep.prune(self._shelf(number))))
+        entry = self._shelf(build.shelf)
         self.cache.ensure(entry, lambda folder: self._fill(folder, build), self.name, self.cancel)
         if last is not None:
-            previous = self._slot(last.slot)
+            previous = self._shelf(last.shelf)
             if previous.holds_the_same_as(entry) and self.cache.find(previous, self.cancel):
                 # Its path stays, and so what was built from it still counts.
                 self.cache.withdraw(entry)
-                build.slot, entry = last.slot, previous
+                build.shelf, entry = last.shelf, previous
             else:
                 upkeep.prune(previous)
         self._memo.parent.mkdir(exist_ok=True)
