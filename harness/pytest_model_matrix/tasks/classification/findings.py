@@ -101,7 +101,10 @@ def causes(comparison: Comparison) -> Iterator[str]:
     offsets = comparison.records[first]["predicted"] - comparison.records[first]["label"]
     for offset in (1, -1):
         if np.mean(offsets == offset) > 0.5:
-            yield f"likely cause: the labels are off by one; {first} mostly predicts label {offset:+}"
+            yield (
+                f"likely cause: the labels are off by one; {first} mostly predicts label {offset:+}; "
+                f"give the dataset `label_offset: {comparison.task.samples.label_offset + offset}`"
+            )
             return
     if comparison.guessed_output:
         yield f"{comparison.guessed_output!r} is only the first of several outputs; 'output' chooses another"
