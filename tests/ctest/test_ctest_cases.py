@@ -129,7 +129,7 @@ def test_no_name_and_no_output_hides_a_failing_case(project, module_project, bui
     module_project.write("gtest.txt", "\n".join(gtest))
     module_project.write("catch2.txt", "fail first\nfail second\npass last")
     # As a main() of the project's own does.
-    project.write("main", 'echo "Loading run $$."; echo "  from a folder"; "$@" || exit 1')
+    project.write("main", 'echo "Loading run $$."; echo "  from a folder"; "$@" || exit 1; echo Done.')
     project.write(
         "matrix.yaml",
         f"""
@@ -137,9 +137,19 @@ def test_no_name_and_no_output_hides_a_failing_case(project, module_project, bui
         tests:
           unit: {{cases: gtest, case_filter: Listed.*, command: [sh, main, {build}/unit]}}
           spec: {{cases: catch2, command: [sh, main, {build}/spec]}}
+          none: {{cases: catch2, case_filter: last, case_name: no $case, command: [sh, main, {build}/spec],
+                 args: "[absent]"}}
         """,
     )
-    failing = ["Listed.net-50", "Listed.two words", "Listed.a:b", "Listed.noisy", "first", "second"]
+    failing = [
+        "no last",
+        "Listed.net-50",
+        "Listed.two words",
+        "Listed.a:b",
+        "Listed.noisy",
+        "first",
+        "second",
+    ]
 
     outcomes = project.pytest().outcomes
 
@@ -232,3 +242,13 @@ def test_a_program_is_asked_again_only_when_it_is_written_again(tmp_path):
     assert listed("unit", "two") == (["A.two"], 2)
     assert listed("wrapper", "three") == (["A.three"], 3)
     assert listed("wrapper", "four") == (["A.four"], 4)
+
+
+def test_a_carriage_return_in_a_value_loses_no_later_case(tmp_path):
+    (tmp_path / "unit").write_text(
+        r"printf 'A.\r\n  b/0  # GetParam() = x\ry\r\n  b/1  # GetParam() = z\r\n'"
+    )
+
+    cases = CaseProgram("gtest", ["sh", "unit"], str(tmp_path)).cases()
+
+    assert [case.name for case in cases] == ["A.b/0", "A.b/z"]

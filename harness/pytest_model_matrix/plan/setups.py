@@ -38,8 +38,9 @@ def assign(units: Sequence[Unit], steps: Sequence[Step], count: int) -> dict[str
 
 
 def _earlier(step: Step) -> list[Step]:
-    """What must run before it on its machine. A clean-up waits only for the tests that are there anyway."""
-    return step.needs if step.setups else list(step.tied.values())
+    """What must run before it on its machine. A clean-up waits for the users that are there anyway."""
+    stated = (*step.test.needs, *step.test.after)
+    return [it for name, it in step.tied.items() if name in stated or not step.setups]
 
 
 def _worth_repeating(costs: Mapping[Step, float]) -> set[Step]:
@@ -48,6 +49,8 @@ def _worth_repeating(costs: Mapping[Step, float]) -> set[Step]:
     if any(not follower.setups for step in clean_ups for follower in step.followers):
         return set()  # a test that follows a clean-up follows the whole group
     repeated = clean_ups | reachable((it for step in costs for it in step.needs), _earlier)
+    if not all(repeated.issuperset(_earlier(step)) for step in clean_ups):
+        return set()  # a clean-up that comes after a test may check what that one leaves behind
     # One that only a clean-up leads to would be in no shard.
     used = reachable(costs.keys() - repeated, _earlier)
     is_reached = all(not used.isdisjoint(step.setups) for step in clean_ups)

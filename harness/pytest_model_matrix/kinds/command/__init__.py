@@ -15,6 +15,7 @@ GTEST_SKIPPED = r"\[  SKIPPED \]"
 CATCH2_SKIPPED = r"\ntest cases: 1 \| 1 skipped\n"
 _CODES_OF_A_SKIP = {GTEST_SKIPPED: (0,), CATCH2_SKIPPED: (0, 4)}
 _GTEST_RAN_NOTHING = r"\] (\x1b\[m)?0 tests from 0 test \w+ ran"
+_CATCH2_UNMATCHED = r"\nNo test cases matched '"
 _CATCH2_RAN_NOTHING = r"(?s)Filters: .*\nNo test cases matched ('[^\n]*')\s.*No tests ran\s*\Z"
 _SHORT_BYTES = 4096
 
@@ -107,8 +108,10 @@ def _ran_no_case(keys: CommandKeys, log: str, timeout: float) -> Verdict | None:
     is_sharded = not keys.cases and "GTEST_TOTAL_SHARDS" in os.environ
     if filters and not is_sharded and _find([_GTEST_RAN_NOTHING], log, timeout):
         return Verdict(Outcome.FAILED, f"{filters[-1]} ran no case; was the case renamed or removed?")
+    if keys.cases == "catch2" and _find([_CATCH2_UNMATCHED], log, timeout):
+        return Verdict(Outcome.FAILED, "it ran no case; was the case renamed or removed?")
     # Nothing marks a command as Catch2's, but its whole output is then short.
-    said = _short_output(log) if words and (keys.cases or not (keys.pass_regex or keys.exit_code)) else ""
+    said = _short_output(log) if words and not (keys.pass_regex or keys.exit_code) else ""
     if found := re.search(_CATCH2_RAN_NOTHING, said):
         return Verdict(Outcome.FAILED, f"{found[1]} ran no case; was the case renamed or removed?")
     return None

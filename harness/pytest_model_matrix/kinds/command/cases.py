@@ -73,7 +73,7 @@ class CaseProgram(Struct, frozen=True):
         """The files that hold the cases; none if that cannot be told, as behind a wrapper script."""
         if not (ldd := shutil.which("ldd")):
             return []
-        said = self._run([ldd, *files]).stdout
+        said = os.fsdecode(self._run([ldd, *files]).stdout)
         found = [*files, *re.findall(r"=> (/.*) \(0x", said)]
         is_known = "not found" not in said and any(mentions(it, b"list_tests", b"list-test") for it in found)
         return found if is_known else []
@@ -91,9 +91,11 @@ class CaseProgram(Struct, frozen=True):
         done = self._run([*self.command, "--gtest_list_tests", *narrowing])
         if done.returncode:
             raise self._failure(done)
-        cases = list(_gtest_cases(lines := _lines(done.stdout)))
-        if not any(" " in case.id for case in cases):  # as a case made at run time may, or a banner
+        lines = _lines(done.stdout)
+        cases = list(_gtest_cases(lines))
+        if not any(" " in case.id for case in cases):
             return cases
+        # A name with a space is that of a case made at run time, or else a part of a banner.
         empty = [*self.command, "--gtest_list_tests", f"--gtest_filter={_NO_CASE}"]
         return list(_gtest_cases(self._without_banner(lines, empty)))
 
@@ -130,7 +132,7 @@ class CaseProgram(Struct, frozen=True):
         changed = {**os.environ, **dict.fromkeys(NARROWING_VARIABLES), **self.env}
         return {name: value for name, value in changed.items() if value is not None}
 
-    def _run(self, command: list[str]) -> subprocess.CompletedProcess[str]:
+    def _run(self, command: list[str]) -> subprocess.CompletedProcess[bytes]:
         try:
             return subprocess.run(
                 command,
@@ -138,8 +140,6 @@ class CaseProgram(Struct, frozen=True):
                 env=self._environment(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                encoding="utf-8",
-                errors="replace",
                 timeout=LONGEST_LISTING,
             )
         except OSError as error:
@@ -148,8 +148,8 @@ class CaseProgram(Struct, frozen=True):
             cause = f"it took over {LONGEST_LISTING} s"
         raise ListingError(f"the cases of {self.command[0]} could not be listed: {cause}")
 
-    def _failure(self, done: subprocess.CompletedProcess[str]) -> ListingError:
-        said = printable(done.stdout + done.stderr).splitlines()[-20:]
+    def _failure(self, done: subprocess.CompletedProcess[bytes]) -> ListingError:
+        said = map(printable, _lines(done.stdout + done.stderr)[-20:])
         headline = f"the cases of {self.command[0]} could not be listed: it ended with {done.returncode}"
         return ListingError("\n  ".join([headline, *said]))
 
@@ -161,8 +161,9 @@ def mentions(file: str, *words: bytes) -> bool:
         return any(contents.find(word) >= 0 for word in words)
 
 
-def _lines(text: str) -> list[str]:
-    return list(filter(None, text.split("\n")))  # splitlines() would part a name at a form feed too
+def _lines(output: bytes) -> list[str]:
+    """A lone carriage return or a form feed, as in a parameter's value, does not end one."""
+    return list(filter(None, re.split(r"\r?\n", output.decode(errors="replace"))))
 
 
 def _gtest_cases(lines: list[str]) -> Iterator[ListedCase]:
