@@ -38,9 +38,10 @@ class Phases:
         if result and self._config.getoption("xmlpath", None):
             item.user_properties += properties(result)
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        if self._report(item, "setup", result).passed and result:
-            self._report(item, "call", result)
-        self._report(item, "teardown", None, nextitem=nextitem)
+        is_watched = self._is_watched(result)  # for all phases alike: what is set up must be torn down
+        if self._report(item, "setup", result, is_watched).passed and result:
+            self._report(item, "call", result, is_watched)
+        self._report(item, "teardown", None, is_watched, nextitem=nextitem)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -75,9 +76,9 @@ class Phases:
         return any(has_text or not it.startswith(_REDACTING) for it in self._watchers)
 
     def _report(
-        self, item: MatrixItem, when: Phase, result: Result | None, **arguments: object
+        self, item: MatrixItem, when: Phase, result: Result | None, is_watched: bool, **arguments: object
     ) -> pytest.TestReport:
-        if self._is_watched(result):
+        if is_watched:
             report = _through_hooks(item, when, result, arguments)
         else:
             keywords: dict[str, Literal[1]] = dict.fromkeys(
