@@ -24,7 +24,7 @@ class Fill(Keys, frozen=True, kw_only=True):
     ] = None
 
 
-class DatasetKeys(Keys, frozen=True, kw_only=True, tag_field="format"):
+class DatasetKeys(Keys, frozen=True, kw_only=True, omit_defaults=True, tag_field="format"):
     library: ClassVar[str] = ""  # a package whose next version may read the same files in another way
     has_named_arrays: ClassVar[bool] = False
 

@@ -76,7 +76,11 @@ class Samples(ABC):
         asked = [
             replace(it, name=name) if isinstance(name := sources.get(it.name), str) else it for it in inputs
         ]
-        arrays = self.read([int(index) for index in indices], asked)
+        wanted = [int(index) for index in indices]
+        arrays = self.read(wanted, asked)
+        for array in arrays:
+            if len(array) != len(wanted):
+                raise SetupError(f"{self.source}: `read` gave {len(array)} rows for {len(wanted)} samples")
         return {it.name: fit(array, it, self.source) for it, array in zip(inputs, arrays, strict=True)}
 
     def sampled_inputs(self, inputs: Sequence[ModelInput]) -> list[ModelInput]:

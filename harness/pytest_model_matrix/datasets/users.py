@@ -41,7 +41,10 @@ def running_users_code(source: str) -> Iterator[None]:
     except HarnessError:
         raise
     except Exception as error:
-        raise SetupError(f"{source}: {type(error).__name__}: {error}\n\n{traceback.format_exc()}") from None
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [it for it in frames if not Path(it.filename).is_relative_to(Path(__file__).parents[1])]
+        trace = "".join(traceback.format_list(theirs or frames))
+        raise SetupError(f"{source}: {type(error).__name__}: {error}\n\n{trace}") from None
 
 
 def make_instance(source: str, base: type[T], /, *arguments: Any, **settings: Any) -> T:
