@@ -16,7 +16,9 @@ options.intra_op_num_threads = 2
 options.add_session_config_entry("session.force_spinning_stop", "1")  # the two pools take turns
 models = [ort.InferenceSession(folder / name, options) for name in ("model.onnx", "int8.onnx")]
 text = (folder / "text.txt").read_text(encoding="utf-8")
-ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text, add_special_tokens=False).ids
+ids = list(
+    Tokenizer.from_file(str(folder / "tokenizer.json")).compile().encode(text, add_special_tokens=False).ids
+)
 states = {
     entry.name: np.zeros((1, entry.shape[1], 0, entry.shape[3]), np.float32)
     for entry in models[0].get_inputs()

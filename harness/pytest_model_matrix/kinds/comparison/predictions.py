@@ -153,7 +153,8 @@ def predict(
 
     def jobs() -> Iterator[Callable[[], _Outcome]]:
         # A model may fix its batch size, and every stretch must end where each target's batch does.
-        step = math.lcm(*(fixed_batch_size(it.inputs) or work.batch_size for it in recorders.values()))
+        sampled = (work.samples.sampled_inputs(it.inputs) for it in recorders.values())
+        step = math.lcm(*(fixed_batch_size(inputs) or work.batch_size for inputs in sampled))
         groups = [list(recorders)] if paired else [[target] for target in recorders]
         start, steps = 0, 1
         while start < work.count:
