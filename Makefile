@@ -54,16 +54,17 @@ conda: $(UV)
 openvino: $(UV)
 	$(UV) venv --quiet --clear --python 3.11 $(ENVS)/$@
 	$(UV) pip install --quiet --python $(ENVS)/$@ onnxruntime-openvino
-	PATH="$(abspath $(dir $(UV))):$$PATH" $(ENVS)/$@/bin/python scripts/install.py
+	PATH="$(abspath $(dir $(UV))):$$PATH" $(ENVS)/$@/bin/python scripts/install.py --extra text
 	$(ENVS)/$@/bin/python -c 'import onnxruntime as it; assert "OpenVINOExecutionProvider" in it.get_available_providers()'
 	$(ENVS)/$@/bin/pytest --matrix-fresh matrix.yaml tests/compare/test_compiling_provider.py $(ARGS)
 
+# Without the extra `text`: tokenizers needs bcryptprimitives.dll, which Wine 8 lacks.
 windows: $(UV)
 	$(if $(shell command -v wine),,$(error this needs Wine: Debian's packages wine and wine64))
 	rm -rf $(ENVS)/$@
 	CONDA_SUBDIR=win-64 $(CONDA_CREATE) --prefix "$(abspath $(ENVS))/$@" python=3.12
 	$(UV) pip install --quiet --target $(ENVS)/$@/Lib/site-packages --python-platform windows --python-version 3.12 \
-		'.[text]' cmake ninja
+		. cmake ninja
 	scripts/wine-python $(ENVS)/$@ -m pytest matrix.yaml tests/platforms/test_portability.py $(ARGS)
 
 $(UV):
