@@ -46,9 +46,9 @@ def test_equal_embeddings_pass_with_no_accuracy_reported(bench):
     assert (judged.metrics["int8"]["samples"], judged.metrics["int8"]["top1"]) == (50, None)
 
 
-def test_a_threshold_on_accuracy_is_an_error_without_labels(bench):
-    for key in ("acc_diff_threshold", "fp32_diff_threshold", "min_accuracy"):
-        assert f"{key} cannot apply" in bench.error(**embedding_keys(bench), min_cosine=0.9, **{key: 0.05})
+def test_thresholds_on_accuracy_do_not_lapse_in_silence(bench):
+    judged = bench.compare(**embedding_keys(bench), min_cosine=0.9, acc_diff_threshold=0.05)
+    assert judged.notes == ["the dataset has no labels, so the thresholds on accuracy do not apply"]
 
 
 def test_min_cosine_is_of_the_worst_sample(bench):

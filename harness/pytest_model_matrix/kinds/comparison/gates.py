@@ -33,11 +33,11 @@ def limits_in_force(
         if not holds_the_model(on_pairs, task.metrics):
             how = ", so that a worse model fails" if on_pairs else ""
             raise SetupError(f"{source} has no labels, so there is no accuracy to gate: {other_gates}{how}")
-        if written:
-            raise SetupError(
-                f"{_name(written[0])} cannot apply: {source} has no labels. "
-                "Give it labels, or remove the gate (`null` takes back one from `defaults`)"
-            )
+        for limit in written:
+            if limit.rule in ("expect", limit.key):
+                raise SetupError(f"{_name(limit)} cannot apply: {source} has no labels")
+        if written:  # thresholds often stand in `defaults`, which tests without labels share
+            notes.append("the dataset has no labels, so the thresholds on accuracy do not apply")
         return on_pairs
     for limit in written:
         if limit.target and limit.target not in targets:
