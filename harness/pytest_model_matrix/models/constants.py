@@ -10,7 +10,7 @@ from typing import Any
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.models.kernels import QDQ_OPS, holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.onnx_files import load_model, load_outline
 from pytest_model_matrix.models.proto import (
     GraphProto,
     ModelProto,
@@ -104,7 +104,7 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
 
     None where it gains nothing, and unless the graph that runs has every rounding and no integer kernel.
     """
-    stored = load_model(file, weights=False)
+    stored = load_outline(file)
     if sum(math.prod(it.dims) for it in stored.graph.initializer) < _MANY_WEIGHTS or stored.functions:
         return None
     if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
@@ -112,7 +112,7 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
     with tempfile.TemporaryDirectory(dir=scratch) as folder, suppress(Failure):
         saved, config = Path(folder, "simulated.onnx"), {WEIGHTS_FILE_ENTRY: "weights"}
         session = open_session(file, _UNFUSED, threads=threads, optimized=saved, config=config)
-        running = load_model(saved, weights=False)
+        running = load_outline(saved)
         if _roundings(running) == _roundings(stored) and not any(
             map(holds_integers, all_nodes(running.graph))
         ):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from pytest_model_matrix import machine
 from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.models.outline import read_outline
 from pytest_model_matrix.models.proto import (
     ModelProto,
     NodeProto,
@@ -36,16 +37,25 @@ _binary_digests: dict[tuple[Path, Stamp], str] = {}
 def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
     """Read a model. With `weights`, those in external files are read into it as well."""
     path = _existing(path)
-    contents = path.read_bytes()
+    model = _parsed(path, lambda file: ModelProto.FromString(file.read_bytes()))
+    if weights:
+        read_weights(model, path)
+    return model
+
+
+def load_outline(path: str | Path) -> ModelProto:
+    """A model to look at, and not to run or save: its large weights have their shapes, but no values."""
+    return _parsed(_existing(path), read_outline)
+
+
+def _parsed(path: Path, read: Callable[[Path], ModelProto]) -> ModelProto:
     try:
-        model = ModelProto.FromString(contents)
+        model = read(path)
     except DecodeError:
         model = ModelProto()
     if not model.HasField("graph"):
         cause = describe_wrong_file(path) or "it is damaged, or in another format"
         raise SetupError(f"{path} is not an ONNX model: {cause}")
-    if weights:
-        read_weights(model, path)
     return model
 
 
@@ -123,7 +133,7 @@ def model_digest(path: str | Path, cache: Cache) -> str:
     own = cache.digest(file)
 
     def read_locations() -> list[str]:
-        return external_locations(load_model(file, weights=False))
+        return external_locations(load_outline(file))
 
     if file.stat().st_size > _QUICK_TO_READ:
         locations = remember(cache, "model-files", own, read_locations, list[str])

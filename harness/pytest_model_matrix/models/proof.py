@@ -20,7 +20,7 @@ from pytest_model_matrix.models.kernels import (
     holds_integers,
 )
 from pytest_model_matrix.models.keys import CPU, Int8Keys, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.onnx_files import load_model, load_outline
 from pytest_model_matrix.models.packed import PackedProbe
 from pytest_model_matrix.models.proto import ModelProto, all_nodes, node_label
 from pytest_model_matrix.models.recipe import Recipe, recipe_of
@@ -170,7 +170,7 @@ def _share_problem(proof: Proof, keys: Int8Keys) -> str | None:
 
 
 def open_and_prove(file: Path, runtime: RuntimeKeys, threads: int, scratch: Path) -> tuple[Session, Proof]:
-    stored = load_model(file, weights=False)
+    stored = load_outline(file)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         graph_file = Path(folder, "optimized.onnx")
         try:

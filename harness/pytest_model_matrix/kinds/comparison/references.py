@@ -14,7 +14,7 @@ from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload
 from pytest_model_matrix.kinds.comparison.predictions import Predictions, predict
 from pytest_model_matrix.models.constants import AS_STORED, open_optimized_simulation, open_simulated
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_model, model_digest, runtime_fingerprint
+from pytest_model_matrix.models.onnx_files import load_outline, model_digest, runtime_fingerprint
 from pytest_model_matrix.models.proof import form_of
 from pytest_model_matrix.models.sessions import Session, open_session
 from pytest_model_matrix.store.cache import Cache
@@ -43,7 +43,7 @@ class Reference:
                 self.file, work.threads, many_runs=work.count > _FEW_BATCHES * work.batch_size
             )
         if self.target == "fp32":
-            form = form_of(load_model(self.file, weights=False))
+            form = form_of(load_outline(self.file))
             if form.integer or (form.qdq and form.quantized_weights):
                 raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
         return open_session(self.file, self.runtime, threads=work.threads)

@@ -15,6 +15,7 @@ from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.graphs.model_file import ModelFile
 from pytest_model_matrix.models.kernels import QDQ_OPS, is_integer_kernel
 from pytest_model_matrix.models.keys import RuntimeKeys
+from pytest_model_matrix.models.onnx_files import load_outline
 from pytest_model_matrix.models.proto import all_graphs, node_label
 from pytest_model_matrix.models.sessions import open_session
 
@@ -169,7 +170,7 @@ def _css(name: str) -> dict[str, Any]:
 
 def tensor_types(source: ModelFile, runtime: RuntimeKeys) -> dict[str, str]:
     """Leaves out the tensors about which nothing can be inferred."""
-    model = source.model
+    model = load_outline(source.file)  # inference would copy the weights several times
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     infos = [

@@ -8,7 +8,7 @@ from pytest_model_matrix.datasets.inputs import Array, token_role
 from pytest_model_matrix.tasks.language_model import LanguageModel
 from pytest_model_matrix.tasks.task import AgreeingTask, Block, Records, Values, as_records
 
-_VALUES_AT_ONCE = 1 << 20  # a window's logits would take 200 MB as float64
+_VALUES_AT_ONCE = 1 << 17  # these stay in the CPU's cache; a window's logits are 100 MB
 
 
 class LanguageModelTask(AgreeingTask):
