@@ -90,6 +90,7 @@ class _Recorder:
         self._work = work
         self._kept_file = scratch / f"{runner.target}.{_KEPT_FILE}"
         self._traces: list[Array] = []
+        self._varies = False  # checksums only tell whether the output is constant
         self._records: list[Records] = []
 
     def run(self, stretch: _Stretch) -> tuple[_Part, list[Block]]:
@@ -109,7 +110,7 @@ class _Recorder:
         for block in blocks:
             check_block(block, self._work.samples)
             own, rows = trace_of(block), list(block.rows())
-            own["checksum"] = list(map(_checksum, rows))
+            own["checksum"] = 0 if self._varies else list(map(_checksum, rows))
             own["size"] = [row.size for row in rows]
             own["width"] = [next((size for size in reversed(row.shape) if size != 1), 1) for row in rows]
         records = _stacked([task.record(block) for block in blocks])
@@ -122,6 +123,7 @@ class _Recorder:
         if self._traces:
             part.trace["batch"] += self._traces[-1]["batch"][-1] + 1
         self._traces.append(part.trace)
+        self._varies |= bool((part.trace["checksum"] != self._traces[0]["checksum"][0]).any())
         self._records.append(part.records)
         _append_arrays(self._kept_file, part.kept)
 

@@ -32,10 +32,10 @@ class LanguageModelTask(AgreeingTask):
             following = (ids[row] if block.mask is None else ids[row][block.mask[row]])[1:]
             if following.size and following.max() >= logits.shape[1]:
                 raise self.misfit(block, f"it holds the token {following.max()}", row)
-            surprise = -sum(
-                float(np.take_along_axis(log_p, following[part, np.newaxis], axis=1).sum(dtype=np.float64))
-                for part, log_p in _log_probabilities(logits[:-1])
-            )
+            surprise = 0.0
+            for part, shifted in _shifted(logits[:-1]):
+                chosen = np.take_along_axis(shifted, following[part, np.newaxis], axis=1)[:, 0]
+                surprise += (np.log(_total(np.exp(shifted, out=shifted))) - chosen).sum()
             records.append({"surprise": float(surprise), "tokens": len(following)})
         return as_records(records)
 
@@ -48,9 +48,13 @@ class LanguageModelTask(AgreeingTask):
         return best
 
     def pair_whole(self, reference: Array, model: Array) -> Values:
-        each = zip(_log_probabilities(reference), _log_probabilities(model), strict=True)
-        parts = ((np.exp(theirs) * (theirs - ours)).sum(dtype=np.float64) for (_, theirs), (_, ours) in each)
-        return {"divergence": float(sum(parts))}
+        divergence = 0.0
+        for (_, theirs), (_, ours) in zip(_shifted(reference), _shifted(model), strict=True):
+            gaps = theirs - ours
+            their_total, our_total = (_total(np.exp(it, out=it)) for it in (theirs, ours))
+            gaps *= theirs
+            divergence += (_total(gaps) / their_total + np.log(our_total / their_total)).sum()
+        return {"divergence": float(divergence)}
 
     def compare(self, pairs: Records, reference: Records, model: Records) -> Values:
         kl = None
@@ -59,11 +63,14 @@ class LanguageModelTask(AgreeingTask):
         return {"kl": kl, **super().compare(pairs, reference, model)}
 
 
-def _log_probabilities(logits: Array) -> Iterator[tuple[slice, Array]]:
-    """A few tokens at a time."""
+def _shifted(logits: Array) -> Iterator[tuple[slice, Array]]:
+    """A few tokens at a time, each less its greatest logit."""
     step = max(1, _VALUES_AT_ONCE // logits.shape[1])
     for start in range(0, len(logits), step):
         part = slice(start, start + step)
-        shifted = np.subtract(logits[part], logits[part].max(axis=1, keepdims=True), dtype=np.float32)
-        shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-        yield part, shifted
+        yield part, np.subtract(logits[part], logits[part].max(axis=1, keepdims=True), dtype=np.float32)
+
+
+def _total(values: Array) -> Array:
+    total: Array = values.sum(axis=1).astype(np.float64)
+    return total
