@@ -170,7 +170,8 @@ class Lane:
             is_reported = bool(results) or trial.victim == "pytest KILL"
         else:
             # One test may die, or else the quantizer, whose model both comparisons need.
-            is_explained = changed in ([], ["crashed"], ["error", "error"])
+            # One that dies in a used worker runs again.
+            is_explained = changed in ([], ["crashed"], ["flaky"], ["error", "error"])
             is_reported = results.keys() == EXPECTED.keys()
         if exit_code == 0 or not is_explained or not is_reported:
             self._fault(trial, "wrong verdict", f"exit code {exit_code} with {results}")

@@ -3,8 +3,9 @@
 Every run starts with an empty cache. Linux only.
 """
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -26,9 +27,10 @@ from measuring import (
 )
 from sides import matrix_file
 
+SYNTHETIC = "make_synthetic.py"
 SCALES = (1, 10)
 HEADINGS = ("Case", "Usual size", "Through", "Usual", "Tenfold", "Growth", "Memory, usual", "Memory, tenfold")
-RUNNERS = {"pytest": (*PYTEST, "matrix.yaml"), "harness run": (*HARNESS, "run")}
+RUNNERS = {"harness run": (*HARNESS, "run")}
 
 # Inputs are linked into each case's folder as `in`.
 IMAGE_BIN = {"format": "image_bin", "path": "in/data.bin", "shape": [3, 32, 32]}
@@ -47,7 +49,7 @@ class Case:
     files: Callable[[int, Path], Mapping[str, str]]  # from the scale, and the folder of inputs
     commands: Mapping[str, Command] = field(default_factory=lambda: RUNNERS)
     set_up: Sequence[Command] = ()  # not timed
-    inputs: Callable[[int], Sequence[str]] = lambda scale: ("wide", str(scale))
+    inputs: Callable[[int], Sequence[str]] = lambda scale: (SYNTHETIC, "wide", str(scale))
 
 
 def one_test(size: str, test: dict[str, Any], **sections: Any) -> Case:
@@ -57,6 +59,12 @@ def one_test(size: str, test: dict[str, Any], **sections: Any) -> Case:
 def derived(size: str, model: str, test: dict[str, Any], **settings: Any) -> Case:
     models = {"derived": {"quantize": {"model": model, **settings}}}
     return one_test(size, {**test, "quant_model": "derived"}, models=models)
+
+
+def task(name: str, size: str, gates: dict[str, Any], **dataset: Any) -> Case:
+    models = {"reference": f"in/{name}.onnx", "model": f"in/{name}_other.onnx"}
+    test = {"kind": "compare", **models, "task": name, "dataset": dataset, "gates": gates, "batch_size": 50}
+    return replace(one_test(size, test), inputs=lambda scale: ("make_tasks.py", str(scale)))
 
 
 def command(size: str, files: Callable[[int, Path], Mapping[str, str]], *words: str, set_up=()) -> Case:
@@ -95,9 +103,31 @@ def models(scale: int, inputs: Path) -> dict[str, str]:
     return {"copy.sh": f"for n in $(seq {10 * scale}); do cp '{inputs}/net.onnx' net$n.onnx; done; rm in"}
 
 
+def gtest_cases(scale: int, _: Path) -> dict[str, str]:
+    tests = {f"unit{number}": {"cases": "gtest", "command": ["in/unit"]} for number in range(scale)}
+    return matrix_file({"version": 1, "tests": tests})
+
+
+def nights(scale: int, _: Path) -> dict[str, str]:
+    def report(night: int) -> str:
+        tests = [
+            {"name": f"t{it}", "outcome": "passed", "metrics": {"error": it + night // 9}}
+            for it in range(1000)
+        ]
+        return json.dumps({"version": 1, "provenance": {"started": 86400 * night}, "tests": tests})
+
+    return {f"night{night}.json": report(night) for night in range(36 * scale)}
+
+
+def small_tests(scale: int, _: Path) -> dict[str, str]:
+    return matrix_file({"version": 1, "tests": {f"net{number}": QUANT2 for number in range(10 * scale)}})
+
+
 DEEP = {"model": "in/deep.onnx"}
 CALIBRATION = {"calibration": IMAGE_BIN, "warmup_batch_size": 0}
-TEXT = {"format": "text", "tokenizer": "in/vocab.txt"}
+WORDS = {"tokenizer": "in/vocab.txt"}
+TEXT = {"format": "text", **WORDS}
+AGREEING = {"agreement": {"min": 0.5}}
 SHARDS = [(*HARNESS, "run", "--shard", f"{n}/2", "--json", f"{n}.json") for n in (1, 2)]
 MERGED = ("--json=all.json", "--junit=all.xml", "--markdown=all.md", "--html=all.html")
 FULL_SIZE = {"format": "image_bin", "path": "in/data.bin"}
@@ -130,10 +160,53 @@ CASES = {
     ),
     "text-tsv": one_test(SAMPLES, {**NLP, "dataset": {**TEXT, "path": "in/text.tsv"}}),
     "text-jsonl": one_test(SAMPLES, {**NLP, "dataset": {**TEXT, "path": "in/text.jsonl"}}),
+    "weights": derived(SAMPLES, "in/text.onnx", {**NLP, "dataset": TENSOR_LINES}, method="weights"),
+    "regression": task("regression", SAMPLES, {"max_error": {"max": 1}}, format="npz", path="in/rows.npz"),
+    "similarity": task(
+        "similarity", SAMPLES, {"cosine": {"min": 0.5}}, **TEXT, path="in/pairs.csv", text=["a", "b"]
+    ),
+    "tagging-conll": task(
+        "tagging",
+        SAMPLES,
+        AGREEING,
+        format="conll",
+        path="in/words.conll",
+        classes=["O", "B-A", "I-A", "B-B", "I-B"],
+        **WORDS,
+    ),
+    "language_model-corpus": task(
+        "language_model",
+        "500 windows",
+        {"kl": {"max": 1}},
+        format="corpus",
+        path="in/corpus.txt",
+        window=128,
+        **WORDS,
+    ),
+    "segmentation": task("segmentation", SAMPLES, AGREEING, format="npz", path="in/masks.npz"),
+    "detection-coco": task(
+        "detection",
+        "200 pictures",
+        AGREEING,
+        format="coco",
+        path="in/pictures",
+        labels="in/coco.json",
+        resize=[32, 32],
+    ),
+    "gtest": Case(TESTS, gtest_cases, inputs=lambda _: (SYNTHETIC, "gtest")),
+    "reuse": replace(
+        command("10 tests", small_tests, "run", "--reuse", set_up=[(*HARNESS, "run")]),
+        inputs=lambda _: (SYNTHETIC, "wide", "1"),
+    ),
+    "history": Case(
+        "36 nights of 1,000 tests",
+        nights,
+        {"harness history": ("sh", "-c", '"$@" night*.json', "-", *HARNESS, "history", "--html=all.html")},
+    ),
     "huge-image_bin": Case(
         "0.5 GB",
         one_test("", {**QUANT2, "dataset": FULL_SIZE}).files,
-        inputs=lambda scale: ("sparse", str(0.5 * scale)),
+        inputs=lambda scale: (SYNTHETIC, "sparse", str(0.5 * scale)),
     ),
     "list": Case(
         TESTS, commands, {"pytest --co": (*PYTEST, "--co", "matrix.yaml"), "harness list": (*HARNESS, "list")}
@@ -154,7 +227,7 @@ CASES = {
 
 
 def run_once(case: Case, words: Command, scale: int, work: Path) -> tuple[float, int]:
-    inputs = prepared(work, "make_synthetic.py", *case.inputs(scale))
+    inputs = prepared(work, *case.inputs(scale))
     folder = emptied(work / "wide")
     (folder / "in").symlink_to(inputs)
     for name, text in case.files(scale, inputs).items():

@@ -1,5 +1,6 @@
 """--matrix-reuse. Each test of one matrix has one thing changed between two runs."""
 
+import os
 import shutil
 import sys
 
@@ -8,7 +9,7 @@ from support import models
 
 from pytest_model_matrix import machine
 from pytest_model_matrix.datasets.npz import Npz
-from pytest_model_matrix.kinds import BUILTIN_KINDS, Kind
+from pytest_model_matrix.kinds import BUILTIN_KINDS, Kind, reuse
 from pytest_model_matrix.kinds.comparison import CompareKeys
 from pytest_model_matrix.kinds.dot import DotKeys
 from pytest_model_matrix.kinds.parity import ParityKeys
@@ -21,24 +22,21 @@ COUNT = 20
 LABELS = np.arange(COUNT) % models.CLASSES
 SAMPLES = np.eye(COUNT, dtype=np.float32)
 
-TASK = """
-import os
-from pathlib import Path
+OWN = """
 from pytest_model_matrix import Metric, Task
-import {name}_helper
 
 class Own(Task):
     metrics = [Metric("right", better="higher")]
 
     def measure(self, output, label):
-        os.environ.get("{name}_SCALE"), Path("{name}.txt").read_text()
-        return {{"right": float(output.argmax() == label)}}
+        return {"right": float(output.argmax() == label)}
+
+def same(model):
+    return model
 """
-PASS = "def same(model):\n    return model\n"
-WITH_TASKS = ("task_same", "task_source", "task_import", "task_file", "task_variable")
 COMPARISONS = ("same", "model", "weights", "reference", "data", "gate", "env", "timeout", "threads", "moved")
-NEVER_REUSED = {"timed", "command", "producer", "fails"}
-REUSED = {"same", "moved", "task_same", "golden_same", "drawing", "consumer", "parity"}
+NEVER_REUSED = {"timed", "command", "producer", "fails", "user_task", "user_pass"}
+REUSED = {"same", "moved", "golden_same", "drawing", "consumer", "parity"}
 
 
 def write_inputs(folder, name):
@@ -68,7 +66,7 @@ def write_matrix(project, *, changed):
             comparison(it, "elsewhere" if changed and it == "moved" else it, more.get(it, ""))
             for it in COMPARISONS
         ),
-        *(comparison(it, "same", f"task: '{it}.py:Own'") for it in WITH_TASKS),
+        comparison("user_task", "same", "task: 'own.py:Own'"),
         comparison("timed", "same", "min_speedup: 0.000001"),
         comparison("fails", "same", "expect_accuracy: 0.5, xfail: wrong"),
         "  command: {command: [$python, -V]}",
@@ -76,7 +74,7 @@ def write_matrix(project, *, changed):
         "  consumer: {kind: dot, format: dot, model: '${tests.producer}/model.onnx'}",
         f"  drawing: {{kind: dot, format: dot, {relu}}}",
         f"  parity: {{kind: parity, {relu}}}",
-        f"  user_pass: {{kind: graph, {relu}, passes: ['passes.py:same'], expect: {{ops: {{Relu: 1}}}}}}",
+        f"  user_pass: {{kind: graph, {relu}, passes: ['own.py:same'], expect: {{ops: {{Relu: 1}}}}}}",
         *(
             f"  {it}: {{kind: golden, {relu}, inputs: {{x: {{fill: 1}}}}, expect: {{y: {{file: {it}.npy}}}}}}"
             for it in ("golden_same", "golden_file")
@@ -93,11 +91,7 @@ def test_only_what_is_unchanged_is_reused(project):
     folder = project.path
     for name in COMPARISONS:
         write_inputs(folder, name)
-    for name in WITH_TASKS:
-        project.write(f"{name}.py", TASK.format(name=name))
-        project.write(f"{name}_helper.py", "")
-        project.write(f"{name}.txt", "1")
-    project.write("passes.py", PASS)
+    project.write("own.py", OWN)
     for name in ("golden_same", "golden_file"):
         np.save(folder / f"{name}.npy", np.float32([1, 1]))
     write_matrix(project, changed=False)
@@ -112,13 +106,9 @@ def test_only_what_is_unchanged_is_reused(project):
     models.save_dataset(folder / "data/data.npz", wrong, x=SAMPLES)
     shutil.move(folder / "moved", folder / "elsewhere")
     np.save(folder / "golden_file.npy", np.float32([1, 2]))
-    project.write("task_source.py", TASK.format(name="task_source") + "# edited")
-    project.write("task_import_helper.py", "# edited")
-    project.write("task_file.txt", "2")
-    project.write("passes.py", PASS + "# edited")
     write_matrix(project, changed=True)
     junit = folder / "junit.xml"
-    second = project.pytest("--matrix-reuse", f"--junitxml={junit}", env={"task_variable_SCALE": "2"})
+    second = project.pytest("--matrix-reuse", f"--junitxml={junit}")
 
     one_core = {"threads"} if machine.usable_cores() == 1 else set()
     assert reused(second) == REUSED | one_core, second.out
@@ -133,58 +123,31 @@ def test_only_what_is_unchanged_is_reused(project):
     assert junit.read_text().count('name="reused"') == len(REUSED | one_core)
 
 
-def test_a_pass_lasts_only_while_the_machine_and_the_flags_allow(project, tmp_path):
-    write_inputs(project.path, "in")
-    project.write(
-        "task.py",
-        """
-        import os
-        from pytest_model_matrix import Failure, Metric, Task
-
-        class Moody(Task):
-            metrics = [Metric("right", better="higher")]
-
-            def score(self, records):
-                for name in os.listdir("faults"):
-                    os.remove(f"faults/{name}")
-                    raise Failure(name)
-                return {"right": 1}
-
-            def measure(self, output, label):
-                return {"right": 1}
-        """,
-    )
+@pytest.mark.skipif(sys.platform == "win32", reason="its stand-in for Graphviz is a shell script")
+def test_a_pass_lasts_only_while_the_flags_and_later_runs_allow(project):
+    dot = project.write("bin/dot", '#!/bin/sh\nrm "$0.fault" || echo picture > graph.svg\n')
+    dot.chmod(0o755)
     project.write(
         "matrix.yaml",
         """
         version: 1
         tests:
-          only:
-            kind: quant
-            quant_model: in/int8.onnx
-            dataset: {format: npz, path: in/data.npz}
-            task: task.py:Moody
-            retries: 1
+          only: {kind: dot, retries: 1, graph: 'g (float[2] x) => (float[2] y) { y = Relu(x) }'}
         """,
     )
-    (project.path / "faults").mkdir()
-    (site := tmp_path / "site").mkdir()
 
     def result(*flags, **variables):
-        test = project.harness("run", *flags, env={"PYTHONPATH": str(site), **variables}).tests["only"]
+        path = f"{dot.parent}{os.pathsep}{os.environ['PATH']}"
+        test = project.harness("run", *flags, env={"PATH": path, **variables}).tests["only"]
         return "reused" if test["reused"] else test["outcome"]
 
     assert [result("--reuse"), result("--reuse", CI_RUN="2")] == ["passed", "reused"]
-    assert result("--reuse", "--fresh") == "passed"
     assert result("--reuse", "--repeat", "until-fail:2") == "passed"
-    assert result("--reuse", ORT_SOMETHING="1") == "passed"
-    project.write("faults/once", "")
-    assert [result(), result("--reuse")] == ["flaky", "passed"]  # the flaky run took the pass back
-    (site / "numpy-99.dist-info").mkdir()
-    assert result("--reuse") == "passed"
+    project.write("bin/dot.fault", "")
+    assert [result("--reuse", "--fresh"), result("--reuse")] == ["flaky", "passed"]
 
 
-def test_the_runtime_the_cpu_and_our_own_code_are_in_the_key(bench, monkeypatch):
+def test_the_software_and_the_machine_are_in_the_key(bench, monkeypatch):
     bench.compare(**bench.counted(50, 50))
     library = bench / "library.so"
     library.write_text("another build")
@@ -193,6 +156,9 @@ def test_the_runtime_the_cpu_and_our_own_code_are_in_the_key(bench, monkeypatch)
         (machine, "runtime_binaries", lambda: [library]),
         (bench.context.cache, "code_digest", lambda: "edited"),
         (sys, "version", "4"),
+        (reuse, "_packages", lambda: ["numpy-99.dist-info"]),
+        (os, "environ", {**os.environ, "ORT_ANY": "1"}),
+        (os, "environ", {**os.environ, "ORT_ANY": "1", "LD_PRELOAD": "other.so"}),
     ]
     seen = set()
     for change in [(sys, "version", sys.version), *changes]:

@@ -61,13 +61,6 @@ def make_instance(source: str, base: type[T], /, *arguments: Any, **settings: An
 
 def user_code_digests(source: str, settings: dict[str, Any], cache: "Cache") -> list[object]:
     """Its file, the local modules that it imports, its libraries' versions, and files that its keys name."""
-    files, libraries = user_files(source)
-    named = [cache.digest(path) for path in _texts(settings) if os.path.exists(path)]
-    return [source.rpartition(":")[2], settings, list(map(cache.digest, files)), libraries, named]
-
-
-def user_files(source: str) -> tuple[list[Path], list[str]]:
-    """Its file with the local modules that it imports, and a stamp for each library."""
     found = load_object(source)
     place = source.rpartition(":")[0]
     pending = [Path(place if place.endswith(".py") else sys.modules[place].__file__ or "")]
@@ -82,7 +75,8 @@ def user_files(source: str) -> tuple[list[Path], list[str]]:
                     pending += local
                 else:
                     libraries.add(library_stamp(name))
-    return files, sorted(libraries)
+    named = [cache.digest(path) for path in _texts(settings) if os.path.exists(path)]
+    return [source.rpartition(":")[2], settings, list(map(cache.digest, files)), sorted(libraries), named]
 
 
 def _imported_names(file: Path) -> Iterator[str]:

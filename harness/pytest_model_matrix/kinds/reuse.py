@@ -1,9 +1,8 @@
 """The key under which a pass is kept: all that could change a built-in kind's verdict.
 
-It is worked out in the test's own process, which alone may read models and load the user's code.
+It is worked out in the test's own process, which alone may read models.
 """
 
-import ast
 import functools
 import os
 import shutil
@@ -16,11 +15,9 @@ from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.child.passes import find_pass, withdraw_pass
 from pytest_model_matrix.datasets import dataset_digest
 from pytest_model_matrix.datasets.keys import DatasetKeys
-from pytest_model_matrix.datasets.users import user_code_digests, user_files
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import Keys
 from pytest_model_matrix.kinds.dot import DotKeys
-from pytest_model_matrix.kinds.traits import users_sources
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
 from pytest_model_matrix.models.paddle import FAKE_QUANT, PLAIN_QDQ, other_form
 from pytest_model_matrix.store.cache import Cache
@@ -56,8 +53,7 @@ def _key(keys: Keys, context: Context) -> str | None:
         tuning = {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}
         graphviz = _described(shutil.which("dot"), cache) if isinstance(keys, DotKeys) else None
         machine = [runtime_fingerprint(cache), sys.version, _packages(), tuning, graphviz]
-        code = [_users_code(source, cache) for source in users_sources(keys)]
-        return key_digest([context.conditions, _described(keys, cache), code, machine])
+        return key_digest([context.conditions, _described(keys, cache), machine])
     return None
 
 
@@ -85,18 +81,6 @@ def _contents(path: Path, cache: Cache) -> str:
         return model_digest(path, cache)
     except SetupError:
         return cache.digest(path)
-
-
-def _users_code(source: str, cache: Cache) -> object:
-    """With each file and environment variable whose name it spells out."""
-    found: list[object] = [user_code_digests(source, {}, cache)]
-    for file in user_files(source)[0]:
-        nodes = ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ()
-        texts = {it.value for it in nodes if isinstance(it, ast.Constant) and isinstance(it.value, str)}
-        for text in sorted(texts):
-            files = filter(os.path.isfile, (file.parent / text, Path(text)))
-            found += [os.environ.get(text), *(_contents(it, cache) for it in files)]
-    return found
 
 
 @functools.cache

@@ -21,15 +21,14 @@ class Traits:
 
 def traits_of(kind: Kind, keys: Keys) -> Traits:
     runtimes = _runtimes(keys) if kind in BUILTIN_KINDS else []
-    # No key covers a device and its driver.
-    if not runtimes or is_timed(keys) or any(it.provider != CPU for it in runtimes):
+    # No key covers a device and its driver, or all that the user's code may read.
+    if not runtimes or is_timed(keys) or users_sources(keys) or any(it.provider != CPU for it in runtimes):
         return Traits()
-    is_all_ours = not users_sources(keys)
     return Traits(
         is_repeatable=True,
         # An option such as session.set_denormal_as_zero acts once, on the whole process.
-        leaves_no_trace=is_all_ours and not any(it.session_options for it in runtimes),
-        borrows_cores=is_all_ours and isinstance(keys, ComparisonKeys),
+        leaves_no_trace=not any(it.session_options for it in runtimes),
+        borrows_cores=isinstance(keys, ComparisonKeys),
     )
 
 
