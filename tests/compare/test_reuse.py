@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import numpy as np
+import pytest
 from support import models
 
 from pytest_model_matrix import machine
