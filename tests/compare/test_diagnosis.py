@@ -133,7 +133,7 @@ def test_an_experiment_that_breaks_or_hangs_costs_only_its_own_lines():
             "found first",
             "part of the diagnosis could not be made: MemoryError",
             "found second",
-            "the diagnosis was cut short after 0.2 s",
+            "the diagnosis was cut short",
         ]
     finally:
         release.set()
@@ -147,4 +147,4 @@ def test_the_failure_is_on_record_before_the_diagnosis_starts(bench):
     judged = bench.compare(**bench.counted(40, 34))
     failure, metrics = recorded["diagnosing the failure"]
     assert failure.startswith(judged.headline)
-    assert metrics == judged.metrics
+    assert metrics.items() <= judged.metrics.items()

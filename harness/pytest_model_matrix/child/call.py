@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import importlib.util
+import math
 import os
 import sys
 import zlib
@@ -38,9 +39,11 @@ class Call(Struct, kw_only=True):
     journal: str  # the file in which the child records its stage and its verdict
     shares_process: bool = False  # with the tests before and after it, where the platform allows
     around: str = ""  # a context manager in which the function runs, and which takes the same arguments
-    conditions: str = ""  # these three are as in Context
+    conditions: str = ""  # the rest are as in Context
     loan_file: str = ""
     decoded: str = ""
+    deadline: float = math.inf
+    derived: dict[str, dict[str, Any]] = {}
 
 
 def make_call(

@@ -1,5 +1,6 @@
 """What a kind is given beside its keys, and how it reports more than a pass or a failure."""
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ class Context:
     loan_file: str = ""  # its size is the number of idle slots that the test may use
     decoded: str = ""  # a folder that lasts for the run, if other tests read the same dataset
     conditions: str = ""  # a digest of what the runner sets beside the keys, such as the timeout
+    deadline: float = math.inf  # the time.time() at which the test's timeout ends it
+    derived: dict[str, dict[str, Any]] = field(default_factory=dict)  # the keys of `quantize`, by model file
     reuse_key: str = ""
     reused: bool = False
 

@@ -39,6 +39,8 @@ def perform(call_file: str) -> bool:
         loan_file=call.loan_file,
         decoded=call.decoded,
         conditions=call.conditions,
+        deadline=call.deadline,
+        derived=call.derived,
     )
     own_pid = os.getpid()
     verdict = _judge(call, context)

@@ -1,6 +1,7 @@
 """Running one test, again if it may be retried, and making its result."""
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -183,6 +184,9 @@ class Executor:
             verdict = judge_call(recall, exit)
             if verdict.reused or verdict.outcome.is_red:
                 return verdict, exit
+        assert isinstance(job.work, Call)
+        job.work.deadline = time.time() + (job.timeout or math.inf)
+        job.work.derived = {it.path: it.quantize for it in ready.values() if it.quantize}
         exit = self._watched(Attempt(step, log, lane.supervisor), job)
         return judge_call(job, exit), exit
 

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.kinds.command import ProcessKeys
@@ -36,6 +36,7 @@ DOWNLOADS_AT_ONCE = 4
 class Ready:
     path: str
     notes: tuple[str, ...] = ()  # for the results of the tests that use it
+    quantize: dict[str, Any] | None = None  # the keys that a derived model was made with
 
 
 def lookup(ready: Mapping[Resource, Ready], folder_of: Callable[[str], str]) -> names.Lookup:
@@ -124,10 +125,10 @@ class Resources:
         id = f"{matrix.path}::{section}-{name}"
         if not isinstance(definition, Asset):
             try:
-                path, remarks = self._model(id, name, definition, matrix.path.parent)
+                model = self._model(id, name, definition, matrix.path.parent)
             except SetupError as error:
                 raise SetupError(f"{title}: {error}") from None
-            return Ready(path, (*notes, *(f"{title}: {remark}" for remark in remarks)))
+            return replace(model, notes=(*notes, *(f"{title}: {remark}" for remark in model.notes)))
         root = matrix.asset_places[name].file.parent
         obtained = obtain(
             name,
@@ -143,14 +144,13 @@ class Resources:
         )
         return Ready(str(obtained), (*notes, *remarks_on(name, definition, obtained)))
 
-    def _model(self, id: str, name: str, model: str | DerivedModel, root: Path) -> tuple[str, list[str]]:
-        """Its file, and the remarks from making it."""
+    def _model(self, id: str, name: str, model: str | DerivedModel, root: Path) -> Ready:
         if isinstance(model, DerivedModel):
             verdict = self._in_a_slot(partial(self._models.derive, model, id, name, root))
-            return verdict.metrics["path"], verdict.notes
+            return Ready(verdict.metrics["path"], tuple(verdict.notes), verdict.metrics["quantize"])
         if is_paddle_model(model):
-            return self._in_a_slot(partial(self._models.convert, model, id)), []
-        return model, []
+            return Ready(self._in_a_slot(partial(self._models.convert, model, id)))
+        return Ready(model)
 
     def _in_a_slot(self, work: Callable[[Supervisor], T]) -> T:
         """An exception in a slot would end the run, so a SetupError is carried out of it."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pytest_model_matrix.datasets import Dataset
-from pytest_model_matrix.keys import Fraction, KeyProblem, ModelPath, doc
+from pytest_model_matrix.keys import Duration, Fraction, KeyProblem, ModelPath, doc
 from pytest_model_matrix.measures import Limit, Metric
 from pytest_model_matrix.models.keys import Int8Keys, RuntimeKeys
 from pytest_model_matrix.tasks import DEFAULT_TASK, AnyTask
@@ -38,6 +38,9 @@ class QuantKeys(Int8Keys, frozen=True, kw_only=True):
     verify_int8: Annotated[
         bool, doc("Prove that integer kernels run. Say false for a provider that compiles the graph.")
     ] = True
+    diagnosis_timeout: Annotated[
+        Duration, doc("For finding out why it failed, within what is left of 'timeout'; 0 is no diagnosis.")
+    ] = 60
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,5 @@
 """Running a comparison: the proof, each target, the gates and, on a failure, the diagnosis."""
 
-import functools
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -16,14 +15,11 @@ from pytest_model_matrix.display import message
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison import CompareKeys, ComparisonKeys, Quant2Keys, QuantKeys
 from pytest_model_matrix.kinds.comparison.diagnosis import (
-    Experiment,
     blames_data,
     evidence,
     run_experiments,
-    suspects,
 )
-from pytest_model_matrix.kinds.comparison.diagnosis.noise import noisy_layers
-from pytest_model_matrix.kinds.comparison.diagnosis.saturation import saturation
+from pytest_model_matrix.kinds.comparison.diagnosis.inquiry import Inquiry
 from pytest_model_matrix.kinds.comparison.measurement import Measurement, measure
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.references import Reference
@@ -31,7 +27,7 @@ from pytest_model_matrix.kinds.inputs import record_inputs
 from pytest_model_matrix.kinds.traits import users_sources
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
-from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
+from pytest_model_matrix.models.fallbacks import float_nodes
 from pytest_model_matrix.models.kernels import PRODUCTS
 from pytest_model_matrix.models.keys import CPU
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
@@ -40,7 +36,6 @@ from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
 from pytest_model_matrix.models.sessions import Session, open_session
 
-_SAMPLES_DIAGNOSED = 8
 _SAMPLES_PROFILED = 16
 
 # msgspec works out each type on first use. Here that happens once, before the tests are forked.
@@ -96,6 +91,36 @@ def _require_provider_ran(session: Session, provider: str, context: Context) -> 
 
 
 def _compare_int8(keys: QuantKeys, samples: Samples, context: Context) -> None:
+    subject, references, measured, int8_problems = _measure_int8(keys, samples, context)
+    wrong_outputs, proof = measured.output_problems(), subject.proof
+    problems = [*wrong_outputs, *int8_problems, *measured.speed_problems()]
+    if not problems:
+        return
+    table, in_float = measured.table(), list(float_nodes(proof.kernels))
+
+    def record(findings: list[str]) -> None:
+        context.record_failure(message(problems, table, findings, in_float))
+
+    def passes_with(model: Path, trial: Context) -> bool:
+        untimed = msgspec.structs.replace(keys, quant_model=str(model), min_speedup=None, diagnosis_timeout=0)
+        *_, again, faults = _measure_int8(untimed, samples, trial)
+        return not (faults or again.output_problems())
+
+    record([])
+    context.stage("diagnosing the failure")
+    inquiry = Inquiry(keys, context)
+    ranking = inquiry.into_outputs(measured, subject.file, references) if wrong_outputs else []
+    inquiry.into_kernels(subject.file, proof.fallbacks)
+    if wrong_outputs and not blames_data(measured.comparison):
+        record(inquiry.lines)  # quantizing again may run out of memory
+        inquiry.into_remedies(measured, proof, ranking, passes_with)
+    raise Failure(message(problems, table, inquiry.lines, in_float))
+
+
+def _measure_int8(
+    keys: QuantKeys, samples: Samples, context: Context
+) -> tuple[_Subject, list[Reference], Measurement, list[str]]:
+    """Last come the problems with the proof of int8."""
     context.stage("loading int8")
     subject = _open_subject(keys, context, runtime_fingerprint(context.cache))
     proof = subject.proof
@@ -120,19 +145,8 @@ def _compare_int8(keys: QuantKeys, samples: Samples, context: Context) -> None:
         context,
         allows_nan_inputs=proof.stored.expects_nan,
     )
-    wrong_outputs = measured.output_problems()
     int8_problems += _unreached_kernels(keys, subject, measured.work, context)
-    problems = [*wrong_outputs, *int8_problems, *measured.speed_problems()]
-    if not problems:
-        return
-    table = measured.table()
-    in_float = list(float_nodes(proof.kernels))
-    context.record_failure(message(problems, table, in_float))
-
-    context.stage("diagnosing the failure")
-    experiments = _output_experiments(keys, measured, subject, references) if wrong_outputs else []
-    experiments.append(lambda _: fallback_causes(subject.file, proof.fallbacks))
-    raise Failure(message(problems, table, run_experiments(experiments), in_float))
+    return subject, references, measured, int8_problems
 
 
 def _open_subject(keys: QuantKeys, context: Context, fingerprint: str) -> _Subject:
@@ -153,8 +167,10 @@ def _int8_problems(keys: QuantKeys, subject: _Subject, context: Context) -> list
     is_waived = not keys.verify_int8 and proof.stored.is_quantized
     if problem and not is_waived:
         could_fuse = proof.fallbacks if keys.level in ("extended", "all") else []
-        causes = run_experiments([lambda _: fallback_causes(subject.file, could_fuse)])
-        raise Failure(message([problem], causes))
+        context.record_failure(problem)
+        inquiry = Inquiry(keys, context)
+        inquiry.into_kernels(subject.file, could_fuse)
+        raise Failure(message([problem], inquiry.lines))
     fallbacks = proofs.fallback_problems(proof, keys)
     if is_waived and (problem or fallbacks):
         context.note("verify_int8 is false: nothing proves that int8 ran on integer kernels")
@@ -202,23 +218,3 @@ def _publish(context: Context, metrics: ComparisonMetrics) -> None:
     """What is known before any target has run."""
     context.metrics.update(msgspec.to_builtins(metrics), against={})
     context.metrics[metrics.subject] = msgspec.to_builtins(TargetMetrics(samples=0))
-
-
-def _output_experiments(
-    keys: QuantKeys, measured: Measurement, subject: _Subject, references: list[Reference]
-) -> list[Experiment]:
-    comparison = measured.comparison
-    experiments: list[Experiment] = [lambda _: evidence(comparison)]
-    if not blames_data(comparison):
-        work, runtime = measured.work, keys.runtime()
-        indices = suspects(comparison, _SAMPLES_DIAGNOSED)
-        by_target = {reference.target: reference for reference in references}
-        worst = by_target[comparison.worst_reference]
-        float_file = by_target["fp32"].file if "fp32" in by_target else None
-        # Training changed a QAT model's weights, so its own unfused layers are the ones to compare with.
-        float_file = other_form(Path(keys.quant_model), FAKE_QUANT) or float_file
-        experiments += [
-            functools.partial(saturation, subject.file, runtime, worst, work, indices),
-            functools.partial(noisy_layers, subject.file, float_file, runtime, work, indices),
-        ]
-    return experiments

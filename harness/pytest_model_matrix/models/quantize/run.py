@@ -25,6 +25,7 @@ def run(keys: DerivedModel, context: Context) -> None:
         keys.quantize, context.cache, threads=context.threads, stage=context.stage, label=context.name
     )
     context.metrics["path"] = str(path)
+    context.metrics["quantize"] = msgspec.to_builtins(keys.quantize)
     for note in notes:
         context.note(note)
 

@@ -41,7 +41,7 @@ def allowed_op_types(graph: GraphProto, derivation: Derivation) -> frozenset[str
     keys, nodes = derivation.keys, list(all_nodes(graph))
     names = {node.name for node in nodes}
     for name in keys.nodes_to_skip:
-        if not _matching(name, names):
+        if not matching_nodes(name, names):
             raise Failure(
                 f"nodes_to_skip: {name!r} matches no node of {derivation.model_name}{suggest(name, names)}"
             )
@@ -63,7 +63,7 @@ def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Deriva
     if keys.method == "static":
         nodes = [*graph.node, *(node for node, _, _ in inner_layers(graph))]
     names = {node.name for node in all_nodes(graph)}
-    skipped = {name for pattern in keys.nodes_to_skip for name in _matching(pattern, names)}
+    skipped = {name for pattern in keys.nodes_to_skip for name in matching_nodes(pattern, names)}
     chosen = [node for node in nodes if node.op_type in op_types and node.name not in skipped]
     if keys.method != "static":
         return chosen
@@ -73,7 +73,7 @@ def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Deriva
     return [node for node in chosen if _only_gains_rounding(node, stored)]
 
 
-def _matching(pattern: str, names: Collection[str]) -> list[str]:
+def matching_nodes(pattern: str, names: Collection[str]) -> list[str]:
     """Exporters put brackets in names, so only `*` and `?` are wild."""
     if pattern in names:
         return [pattern]

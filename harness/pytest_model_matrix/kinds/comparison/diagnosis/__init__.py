@@ -9,10 +9,17 @@ from pytest_model_matrix.tasks.comparison import Comparison
 Experiment = Callable[[threading.Event], Iterator[str]]
 
 SECONDS = 20.0
+_SHARE_BEFORE_STOP = 0.8
 
 
-def run_experiments(experiments: Sequence[Experiment], seconds: float = SECONDS) -> list[str]:
+def run_experiments(
+    experiments: Sequence[Experiment],
+    seconds: float = SECONDS,
+    cut_short: str = "the diagnosis was cut short",
+) -> list[str]:
     """The lines that the experiments give in time. Each is handed an event that says when to stop."""
+    if seconds <= 0:
+        return [cut_short]
     lines: list[str] = []
     stop = threading.Event()
 
@@ -28,12 +35,12 @@ def run_experiments(experiments: Sequence[Experiment], seconds: float = SECONDS)
     # A thread, because nothing interrupts onnxruntime. If it is still busy, it ends with the test's process.
     worker = threading.Thread(target=work, daemon=True)
     worker.start()
-    worker.join(seconds / 2)
+    worker.join(seconds * _SHARE_BEFORE_STOP)
     if not worker.is_alive():
         return lines
     stop.set()
-    worker.join(seconds / 2)
-    return [*lines, f"the diagnosis was cut short after {seconds / 2:g} s"]
+    worker.join(seconds * (1 - _SHARE_BEFORE_STOP))
+    return [*lines, cut_short]
 
 
 def suspects(comparison: Comparison, limit: int) -> list[int]:

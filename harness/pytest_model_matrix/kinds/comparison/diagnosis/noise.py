@@ -54,6 +54,13 @@ class Tap:
         return self.reader.output[0]
 
 
+@dataclass(frozen=True)
+class NoisyLayer:
+    name: str
+    sqnr: float  # in dB
+    nodes: list[str]  # those to leave in float so that this rounding goes
+
+
 def find_taps(quantized: GraphProto, reference: GraphProto) -> list[Tap]:
     """In the reference's order."""
     constants = Constants(reference)
@@ -156,17 +163,48 @@ def _quantized_tensors(graph: GraphProto) -> Iterator[tuple[list[str], NodeProto
             yield [*after, result.removesuffix(_SUFFIX)], reader
 
 
+def rounding_nodes(
+    quantized: GraphProto, reference: GraphProto, taps: list[Tap], layers: list[str]
+) -> list[list[str]]:
+    """The quantized nodes around each tap: a tensor is rounded for its maker, and for each reader."""
+    dequantized = {node.output[0] for node in quantized.node if node.op_type == "DequantizeLinear"}
+    # An integer kernel has another name than the node that it stands for.
+    in_float = {
+        node.name
+        for node in quantized.node
+        if not dequantized.issuperset(node.input[: 2 if node.op_type in FLOAT_PRODUCTS else 1])
+    }
+    readers: dict[str, list[str]] = {}
+    for node in reference.node:
+        for name in node.input:
+            readers.setdefault(name, []).append(node.name)
+    return [
+        [
+            name
+            for name in (layer, *(readers.get(tap.tensor, ()) if tap.reader.op_type != "Identity" else ()))
+            if name and name not in in_float
+        ]
+        for tap, layer in zip(taps, layers, strict=True)
+    ]
+
+
+def spare_bytes() -> int:
+    import psutil
+
+    return min(MOST_BYTES, psutil.virtual_memory().available // _COPIES)
+
+
 def noisy_layers(
     file: Path,
     float_file: Path | None,
     runtime: RuntimeKeys,
     work: Workload,
     indices: list[int],
+    ranking: list[NoisyLayer],
     stop: threading.Event,
 ) -> Iterator[str]:
-    import psutil
-
-    most_bytes = min(MOST_BYTES, psutil.virtual_memory().available // _COPIES)
+    """Adds every layer to `ranking`, the noisiest first."""
+    most_bytes = spare_bytes()
     if sum(it.stat().st_size for it in (file, float_file) if it) > most_bytes:
         yield "the layers were not compared: the models are too large to hold twice"
         return
@@ -179,6 +217,7 @@ def noisy_layers(
         return
 
     names = layer_names(reference.graph, taps)
+    nodes = rounding_nodes(quantized.graph, reference.graph, taps, names)
     show_taps(quantized.graph, taps)
     cut_at_taps(reference.graph, taps)
     # Another provider would compile a different graph, so the layers are those of the CPU.
@@ -187,9 +226,9 @@ def noisy_layers(
     in_float = _open(reference, reference_file, AS_STORED, work)
     del quantized, reference
     ratios = _signal_to_noise(int8, in_float, taps, work, indices, stop, clips=reference_file == file)
-    worst = _ranked(ratios)[:_LAYERS_SHOWN]
-    if worst:
-        listed = ", then ".join(f"{names[position]} (SQNR {ratios[position]:.1f} dB)" for position in worst)
+    ranking += [NoisyLayer(names[at], ratios[at], nodes[at]) for at in _ranked(ratios)]
+    if ranking:
+        listed = ", then ".join(f"{it.name} (SQNR {it.sqnr:.1f} dB)" for it in ranking[:_LAYERS_SHOWN])
         yield f"most noise is added by: {listed}"
 
 
