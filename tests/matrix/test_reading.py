@@ -146,7 +146,7 @@ def test_a_merge_key_may_be_overridden(tmp_path):
         ("models: {a: b, b: a}", "a cycle: "),
         ("models: {a: $out/m.onnx}", "belongs to one test"),
         ("assets: {a: {url: 'https://example.org/a'}}", "`harness pin` writes it"),
-        ("datasets: {d: {format: npy}}", "unknown format 'npy' (did you mean 'npz'?)"),
+        ("datasets: {d: {format: npzz}}", "unknown format 'npzz' (did you mean 'npz'?)"),
         ("models: {resnet: r.onnx}\ntests: {a: {kind: dot, model: resnt}}", "(did you mean 'resnet'?)"),
     ],
 )

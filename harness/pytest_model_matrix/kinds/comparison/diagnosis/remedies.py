@@ -69,15 +69,25 @@ class Remedies:
         if Path(self.keys.model).stat().st_size > spare_bytes():
             yield "no remedy was tried: the model is too large to quantize beside this test"
             return
-        with suppress(_Stopped):
-            if self.keys.in_force().get("per_channel") is not False:
-                self._skip_enough({}, ranking, stop)
-                return
-            per_channel_ranking = self._try(PER_CHANNEL, stop)
+        own, scratch = self.context, self.context.out / "remedies"
+        scratch.mkdir()
+        # The shared cache should not fill with models that nobody asked for.
+        cache = Cache(own.cache.root, scratch / "cache")
+        trial = _TrialContext(
+            name=own.name, root=own.root, out=scratch, threads=own.threads, cache=cache, stop=stop
+        )
+        try:
+            has_per_channel_off = self.keys.in_force().get("per_channel") is False
+            per_channel_ranking = self._try(PER_CHANNEL, trial) if has_per_channel_off else []
             if not self.best:
-                self._skip_enough({}, ranking, stop)
-            if not self.best:
-                self._skip_enough(PER_CHANNEL, per_channel_ranking, stop)
+                self._skip_enough({}, ranking, trial)
+            if per_channel_ranking and not self.best:
+                self._skip_enough(PER_CHANNEL, per_channel_ranking, trial)
+        except _Stopped:
+            pass
+        finally:
+            cache.close()
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def lines(self) -> Iterator[str]:
         if best := self.best:
@@ -91,7 +101,7 @@ class Remedies:
                 tried.append(f"up to {counted(more, 'node')} more in nodes_to_skip")
             yield f"tried, and still failing: {'; '.join(tried)}"
 
-    def _skip_enough(self, base: Changes, ranking: Sequence[NoisyLayer], stop: threading.Event) -> None:
+    def _skip_enough(self, base: Changes, ranking: Sequence[NoisyLayer], trial: _TrialContext) -> None:
         """A layer that wipes out the signal hides later faults, so each failure is ranked anew."""
         graph = load_model(Path(self.keys.model), weights=False).graph
         names = {node.name for node in graph.node}
@@ -101,7 +111,7 @@ class Remedies:
         nodes: list[str] = []
 
         def skipping(count: int) -> Sequence[NoisyLayer]:
-            return self._try(base | {"nodes_to_skip": [*self.keys.nodes_to_skip, *nodes[:count]]}, stop)
+            return self._try(base | {"nodes_to_skip": [*self.keys.nodes_to_skip, *nodes[:count]]}, trial)
 
         too_few = 0
         while not self.best:
@@ -115,26 +125,16 @@ class Remedies:
             skipping(middle)
             too_few, enough = (too_few, middle) if self.trials[-1].passed else (middle, enough)
 
-    def _try(self, changes: Changes, stop: threading.Event) -> Sequence[NoisyLayer]:
+    def _try(self, changes: Changes, trial: _TrialContext) -> Sequence[NoisyLayer]:
         """Adds a trial. If that fails, it gives the ranking of the new model's layers."""
         passed, ranking = False, []
-        own, scratch = self.context, self.context.out / "remedy"
-        scratch.mkdir(exist_ok=True)
-        trial = _TrialContext(
-            name=own.name, root=own.root, out=scratch, threads=own.threads, cache=own.cache, stop=stop
-        )
-        # The shared cache has the reference's predictions, but should not fill with models that nobody wants.
-        passing_cache = Cache(own.cache.root, scratch / "cache")
-        try:
+        trial.metrics.clear()
+        with suppress(Failure):
             keys = msgspec.structs.replace(self.keys, **changes)
-            file, _ = quantized_model(keys, passing_cache, threads=own.threads, stage=trial.stage)
+            file, _ = quantized_model(keys, trial.cache, threads=trial.threads, stage=trial.stage)
             passed = self.judge(file, trial)
-            ranking = [] if passed or self.best else self.rank(file, stop)
-        except Failure:
-            pass
-        finally:
-            passing_cache.close()
-            shutil.rmtree(scratch, ignore_errors=True)
+            ranking = [] if passed or self.best else self.rank(file, trial.stop)
+            shutil.rmtree(file.parent, ignore_errors=True)
         self.trials.append(Trial(changes, passed, trial.metrics.get("int8_share")))
         return ranking
 
