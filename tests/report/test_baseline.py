@@ -1,17 +1,22 @@
 """What changed since a baseline, why, and the gate on that."""
 
+import json
 from pathlib import Path
 
 import msgspec
 import pytest
 from support.reports import comparison, night, result
 
+from pytest_model_matrix.child.context import Context
+from pytest_model_matrix.kinds.inputs import record_inputs
 from pytest_model_matrix.measures import Limit, Metric
+from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.report.baseline import changes_since
 from pytest_model_matrix.report.drift import DriftJudge
 from pytest_model_matrix.report.merge import merge
 from pytest_model_matrix.report.readings import readings
 from pytest_model_matrix.results import Inputs, Report, Shard
+from pytest_model_matrix.store.cache import Cache
 
 
 def test_changes_since_a_baseline_come_most_urgent_first():
@@ -157,3 +162,45 @@ def test_what_the_baseline_lacks_is_said(before, why):
     test = gated("top1", 0.01, quant=500)
     DriftJudge(Report(tests=[before]), Path("old.json"))(test)
     assert (test.outcome, test.notes) == ("passed", [f"max_drift is not checked: {why}"])
+
+
+def test_a_red_report_as_the_next_baseline_accepts_no_drift():
+    nights = [gated("top1", 0.01, int8=850), result("a", "crashed"), gated("top1", 0.01, int8=850)]
+    nights += [gated("top1", 0.01, int8=895), gated("top1", 0.01, int8=886)]
+    before = comparison("a")
+    for test in nights:
+        DriftJudge(Report(tests=[before]), Path("report.json"))(test)
+        before = msgspec.json.decode(msgspec.json.encode(test), type=type(test))
+    assert [it.outcome for it in nights] == ["failed", "crashed", "failed", "passed", "passed"]
+    assert "from the baseline's 90.00%" in nights[2].reason
+    assert "to accept the move" in nights[2].reason
+
+
+@pytest.mark.parametrize("value", [None, float("nan")])
+def test_a_metric_that_is_no_number_has_drifted_although_the_reference_has_not(value):
+    test = gated("top1", 0.01)
+    test.metrics["int8"]["top1"] = value
+    DriftJudge(Report(tests=[comparison("a")]), Path("old.json"))(test)
+    assert test.outcome == "failed"
+    assert test.reason == "max_drift cannot apply: the top-1 of int8 is no longer a number"
+
+
+def test_a_larger_error_is_worse_and_has_its_causes(project):
+    def run(*flags, factor, options=""):
+        graph = f"g (float[2] x) => (float[2] y) <float k = {{{factor}}}> {{ y = Mul(x, k) }}"
+        tensors = "inputs: {x: {fill: 1}}, expect: {y: {fill: 1}}"
+        test = f"{{kind: golden, graph: '{graph}', {tensors}, atol: 0.1, {options}}}"
+        project.write("matrix.yaml", f"version: 1\ntests:\n  a: {test}")
+        return project.pytest(*flags)
+
+    (project.path / "old.json").write_text(json.dumps(run(factor=1.01).report))
+    out = run("--matrix-baseline=old.json", factor=1.05, options="session_options: {enable_mem_reuse: 0}").out
+    assert "worse  a: absolute error 0.0100 → 0.0500" in out
+    assert "with another model (graph); session_options none to enable_mem_reuse=0" in out
+
+
+def test_no_secret_option_is_among_the_inputs(tmp_path):
+    context = Context(name="a", root=tmp_path, out=tmp_path, cache=Cache(tmp_path))
+    keys = RuntimeKeys(provider_options={"api_token": "x1", "url": "https://me:hunter2@example.org"})
+    record_inputs(keys, context)
+    assert context.inputs.runtime["provider_options"] == "api_token=***, url=https://***@example.org"

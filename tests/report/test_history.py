@@ -120,3 +120,16 @@ def test_a_report_of_the_first_release_opens_whole_everywhere(harness):
     assert code == 0
     assert f"worse: {worse}" in out
     assert all(test["nodeid"] in Path("nights.html").read_text("utf-8") for test in old["tests"])
+
+
+def test_an_early_gain_does_not_make_a_later_fall_better(history):
+    nights = [night(day, comparison("a", int8=it)) for day, it in enumerate([800, 900, 900, 810])]
+    assert history(nights)[:2] == ["worse: a: top-1 of int8 90.00% → 81.00%", "    first on 1970-01-04"]
+
+
+def test_a_reused_pass_is_named_by_the_history_and_by_a_merge(history, harness):
+    lines = history([night(0, comparison("a")), night(1, comparison("a", reused=True))])
+    assert lines[0] == "passes were reused, and not measured, on 1970-01-02"
+    _, out = harness("merge", "1.json", "--markdown", "summary.md")
+    assert out.splitlines()[1].endswith("reused")
+    assert "### Reused\n\n| test |\n| :-- |\n| `a` |" in Path("summary.md").read_text(encoding="utf-8")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pytest_model_matrix.display import counted, one_line
+from pytest_model_matrix.display import counted, one_line, some_of
 from pytest_model_matrix.report.baseline import CHANGES_SHOWN
 from pytest_model_matrix.report.history import Finding, History
 from pytest_model_matrix.report.storage import oldest_first, read_json, retire
@@ -41,6 +41,8 @@ def _summary(history: History, findings: list[Finding]) -> list[str]:
     if max(len(moved), len(flaky)) > CHANGES_SHOWN:
         lines.append("... --html shows all")
     nights = history.nights
+    if reusing := [night.label for night in nights if night.reused]:
+        lines.append(f"passes were reused, and not measured, on {some_of(reusing)}")
     return [
         *lines,
         f"{counted(len(nights), 'night')}, {nights[0].label} to {nights[-1].label}: "

@@ -76,8 +76,14 @@ class ComparisonTable(msgspec.Struct):
             **{str(metric): metric.shown(row.likeness.get(metric)) for metric in self.pair_metrics},
             "speed-up": times(difference.speedup) + (CACHED_MARK if row.speedup_is_from_cache else ""),
             "in int8": f"{share:.0%}" if is_first and share is not None else "",
-            "outcome": result.outcome.value if is_first and result.outcome is not Outcome.PASSED else "",
+            "outcome": _unless_plain(result) if is_first else "",
         }
+
+
+def _unless_plain(result: Result) -> str:
+    """What became of a test, unless it ran and passed."""
+    outcome = "" if result.outcome is Outcome.PASSED else result.outcome.value
+    return ", ".join(filter(None, [outcome, "reused" if result.reused else ""]))
 
 
 def comparisons_of(result: Result) -> list[ComparisonRow]:

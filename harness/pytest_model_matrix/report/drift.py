@@ -1,16 +1,21 @@
 """The gate `max_drift`: how far a metric may move from the baseline, in either direction."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_model_matrix.measures import Limit
 from pytest_model_matrix.options import flag_for_pytest
 from pytest_model_matrix.report.provenance import input_changes
-from pytest_model_matrix.report.readings import Reading, declared_limits, readings
+from pytest_model_matrix.report.readings import Reading, declared_limits, readings, value_gauges
 from pytest_model_matrix.results import Outcome, Report, Result
 
 DRIFT = "max_drift"
 UNCHECKED = "max_drift is not checked: "
+_STILL_HELD = (
+    "\n  it did not pass in the baseline either, so it is still held to its numbers from before that; "
+    "to accept the move, make the baseline from a run without one"
+)
 _ROUNDING = 1e-12  # 0.9 - 0.89 is not 0.01 in floats, yet it meets a limit of 0.01
 
 
@@ -25,11 +30,17 @@ class DriftJudge:
         self._by_id = {test.nodeid: test for test in tests if test.nodeid}
 
     def __call__(self, result: Result) -> None:
-        limits = drift_limits(result)
-        if not (limits and result.outcome.succeeded):
-            return
-        result.notes = [note for note in result.notes if not note.startswith(UNCHECKED)]
         before = self._by_id.get(result.nodeid) or self._by_name.get(result.name)
+        if result.outcome.succeeded and (limits := drift_limits(result)):
+            self._judge(result, limits, before)
+        # This report may be the next baseline, and running a red test again must not turn it green.
+        if before and not (result.outcome.succeeded or result.drifts_from):
+            gated = {it.metric for it in (*drift_limits(before), *drift_limits(result))}
+            values = {key: it.value for key, it in readings(before).items() if it.gauge.metric.name in gated}
+            result.drifts_from = values | before.drifts_from
+
+    def _judge(self, result: Result, limits: Sequence[Limit], before: Result | None) -> None:
+        result.notes = [note for note in result.notes if not note.startswith(UNCHECKED)]
         if before is None:
             why = "the baseline lacks this test" if self._file else "no baseline was given"
             result.notes.append(UNCHECKED + why)
@@ -37,21 +48,27 @@ class DriftJudge:
         if before.nodeid != result.nodeid:
             remark = f"max_drift is measured from {before.nodeid or before.name}, which has the same name"
             result.notes = [*dict.fromkeys([*result.notes, remark])]
-        earlier, present = readings(before), readings(result).values()
+        earlier = {key: it.value for key, it in readings(before).items()} | before.drifts_from
+        present, all_gauges = readings(result), value_gauges(result)
         problems, lacking = [], []
         for limit in limits:
-            gated = [it for it in present if limit in it.gauge.limits]
-            problems += [] if gated else [f"max_drift cannot apply: this test gave no {limit.metric}"]
-            for now in gated:
-                if now.gauge.key not in earlier:
-                    lacking.append(now.gauge.title)
-                elif problem := _drift_problem(limit, earlier[now.gauge.key].value, now):
+            gauges = [it for it in all_gauges if limit in it.limits]
+            if not any(it.key in present for it in gauges):
+                problems.append(f"max_drift cannot apply: this test gave no {limit.metric}")
+                continue
+            for gauge in gauges:
+                if gauge.key not in earlier:
+                    lacking.append(gauge.title)
+                elif gauge.key not in present:
+                    problems.append(f"max_drift cannot apply: the {gauge.title} is no longer a number")
+                elif problem := _drift_problem(limit, earlier[gauge.key], present[gauge.key]):
                     problems.append(problem)
         if lacking:
             result.notes.append(f"{UNCHECKED}the baseline has no {', '.join(lacking)}")
         if problems:
             causes = input_changes(before.inputs, result.inputs)
             problems += [f"\n  since the baseline: {'; '.join(causes)}"] if causes else []
+            problems += [_STILL_HELD] if before.drifts_from else []
             result.outcome, result.reason = Outcome.FAILED, "\n".join(problems)
             result.rerun_flags = [*result.rerun_flags, f"{flag_for_pytest('baseline')}={self._file}"]
 

@@ -27,6 +27,7 @@ class Night(NamedTuple):
     is_red: bool
     tally: str
     changes: list[str]  # since the night before
+    reused: int  # passes that were not measured on this night
 
 
 @dataclass
@@ -71,17 +72,19 @@ def _put(by_night: list[T | None], night: int, value: T | None) -> None:
     by_night.append(by_night[-1] if night and by_night[-1] == value else value)
 
 
-class Step(NamedTuple):
+class Turn(NamedTuple):
+    """The night on which something became different."""
+
     night: int
     causes: list[str]
 
 
 class Shift(NamedTuple):
-    """From the first night to the last."""
+    """From the first night to the last, or from the best night if that would hide a fall."""
 
     move: Move
-    first: Step
-    largest: Step | None = None  # if that was on another night
+    first: Turn
+    largest: Turn | None = None  # if that was on another night
     key: str = ""  # of its series
 
 
@@ -108,15 +111,16 @@ class History:
         found.sort(key=lambda it: (not it.flakiness, it.record.name, it.record.nodeid))
         return sorted(found, key=lambda it: it.shifts[0].move.urgency if it.shifts else (len(Trend), 0))
 
-    def when(self, step: Step) -> str:
-        causes = "; ".join(step.causes)
-        return self.nights[step.night].label + (f", with {causes}" if causes else "")
+    def when(self, turn: Turn) -> str:
+        causes = "; ".join(turn.causes)
+        return self.nights[turn.night].label + (f", with {causes}" if causes else "")
 
     def _add(self, file: str, report: Report) -> None:
         night, started, run = len(self.nights), started_at(report), replace(report, tests=[])
         changes = Upheaval(self.nights[-1].run, run).of_run() if self.nights else []
         label = file if started is None else moment(started)
-        self.nights.append(Night(label, run, is_red(report), tally(report.tests) or "no tests", changes))
+        outcomes, reused = tally(report.tests) or "no tests", sum(test.reused for test in report.tests)
+        self.nights.append(Night(label, run, is_red(report), outcomes, changes, reused))
         tonight = {test.nodeid or test.name: test for test in report.tests}
         absent = {it.name: key for key, it in self._records.items() if key not in tonight}
         for key, test in tonight.items():
@@ -129,34 +133,35 @@ class History:
     def _upheaval(self, before: int, now: int) -> Upheaval:
         return Upheaval(self.nights[before].run, self.nights[now].run)
 
-    def _step(self, record: Record, before: int, now: int) -> Step:
-        return Step(now, self._upheaval(before, now).of_test(record.inputs[before], record.inputs[now]))
+    def _turn(self, record: Record, before: int, now: int) -> Turn:
+        return Turn(now, self._upheaval(before, now).of_test(record.inputs[before], record.inputs[now]))
 
     def _shifts(self, record: Record) -> Iterator[Shift]:
         ran = _present(record.outcomes)
         last, outcome = ran[-1]
         if last < len(self.nights) - 1 and self.nights[-1].run.shard is None:
-            yield Shift(Move(Trend.REMOVED, f"was {outcome}"), Step(last + 1, []))
+            yield Shift(Move(Trend.REMOVED, f"was {outcome}"), Turn(last + 1, []))
         elif not outcome.succeeded:
             before, was = next(((it, was) for it, was in reversed(ran) if was.succeeded), (last, outcome))
             if was.succeeded:
                 since = next(night for night, _ in ran if night > before)
                 move = Move(outcome_trend(was, outcome), f"{was} → {outcome}")
-                yield Shift(move, self._step(record, before, since))
+                yield Shift(move, self._turn(record, before, since))
             elif outcome.is_red:
-                yield Shift(Move(Trend.BROKE, f"{outcome}, and has never passed"), Step(ran[0][0], []))
+                yield Shift(Move(Trend.BROKE, f"{outcome}, and has never passed"), Turn(ran[0][0], []))
         for key, series in record.series.items():
             gauge, end = series.gauge, len(series.values) - 1
             if shift := (self._timing_shift if gauge.is_timing else self._shift)(record, series):
                 yield shift._replace(key=key)
             if end < last and outcome.succeeded and not gauge.is_timing:
                 since = next(night for night, _ in ran if night > end)
-                yield Shift(Move(Trend.UNMEASURED, gauge.title), self._step(record, end, since), key=key)
+                yield Shift(Move(Trend.UNMEASURED, gauge.title), self._turn(record, end, since), key=key)
 
     def _shift(self, record: Record, series: Series) -> Shift | None:
         if len(set(series.values) - {None}) < 2:
             return None
         gauge, points = series.gauge, _present(series.values)
+        points = _since_its_best(gauge, points)
         start, end = points[0][1], points[-1][1]
         steps = [(before, now) for before, now in pairwise(points) if before[1] != now[1]]
         first = next((step for step in steps if gauge.has_moved(start, step[1][1])), None)
@@ -167,8 +172,8 @@ class History:
             move = move_of(gauge, start, end, series.scale)
         else:
             move = Move(Trend.CHANGED, f"{gauge.title} left {gauge.shown(start)}, and came back")
-        first_step, largest_step = (self._step(record, before[0], now[0]) for before, now in (first, largest))
-        return Shift(move, first_step, None if largest is first else largest_step)
+        first_turn, largest_turn = (self._turn(record, before[0], now[0]) for before, now in (first, largest))
+        return Shift(move, first_turn, None if largest is first else largest_turn)
 
     def _timing_shift(self, record: Record, series: Series) -> Shift | None:
         gauge, values = series.gauge, [value for value in series.values if value is not None]
@@ -184,7 +189,7 @@ class History:
             if is_like_the_end[at] and median(is_like_the_end[at : at + span]) > 0.5
         )
         at = next(lasting, len(values) - 1)
-        return Shift(move_of(gauge, start, end), self._step(record, nights[at - 1], nights[at]))
+        return Shift(move_of(gauge, start, end), self._turn(record, nights[at - 1], nights[at]))
 
     def _flakiness(self, record: Record) -> str:
         """One red spell is a fault that was mended, unless it ended with nothing changed."""
@@ -202,7 +207,20 @@ class History:
         return "; ".join(reasons)
 
     def _is_same(self, record: Record, before: int, now: int) -> bool:
-        return self._upheaval(before, now).is_same_commit and not self._step(record, before, now).causes
+        return self._upheaval(before, now).is_same_commit and not self._turn(record, before, now).causes
+
+
+def _since_its_best(gauge: Gauge, points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """An early gain must not hide a later fall. All the points, unless it does."""
+
+    def has_fallen(before: float, now: float) -> bool:
+        return gauge.is_directed and gauge.is_worse(before, now) and gauge.has_moved(before, now)
+
+    best, end = 0, points[-1][1]
+    for at, (_, value) in enumerate(points):
+        if not gauge.is_worse(points[best][1], value):
+            best = at
+    return points[best:] if has_fallen(points[best][1], end) and not has_fallen(points[0][1], end) else points
 
 
 def _present(by_night: Sequence[T | None]) -> list[tuple[int, T]]:

@@ -33,6 +33,7 @@ def write_markdown(report: Report, path: Path, baseline: Report | None = None) -
         "Not checked": _unchecked(report),
         "Comparisons": _comparisons(report.tests),
         "Flaky": _listing([test for test in report.tests if test.outcome is Outcome.FLAKY]),
+        "Reused": _table({"test": [it.name for it in report.tests if it.reused]}, users_text=("test",)),
         "Skipped": _skips(report.tests),
     }
     blocks = [f"## {verdict}: {tally(report.tests) or 'no tests'}", totals]

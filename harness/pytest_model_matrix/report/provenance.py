@@ -83,7 +83,7 @@ def input_changes(before: Inputs | None, now: Inputs | None) -> list[str]:
         return []
     models = [key for key, digest in now.models.items() if before.models.get(key, digest) != digest]
     data = [key for key, digest in now.data.items() if before.data.get(key, digest) != digest]
-    causes = [f"another model file ({', '.join(models)})"] if models else []
+    causes = [f"another model{' file' * (models != ['graph'])} ({', '.join(models)})"] if models else []
     causes += [f"other data ({', '.join(data)})"] if data else []
     return [*causes, *_changes(before.runtime, now.runtime)]
 

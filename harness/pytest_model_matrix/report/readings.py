@@ -66,6 +66,11 @@ _FLOAT = Gauge(
     "float_kernels", "kernels left in float", Metric("float_kernels", "lower"), is_count=True, is_minor=True
 )
 _SHARE = Gauge("int8_share", "share in int8", Metric("int8_share", "higher", "%", 0, 1), is_minor=True)
+_ERRORS = {
+    name: Gauge(name, name.replace("_", " "), Metric(name, "lower"))
+    for name in ("absolute_error", "relative_error")
+}
+_KINDS_WITH_ERRORS = ("golden", "parity", "graph")
 _OF_THE_PROOF = (_INTEGER.key, _FLOAT.key, _SHARE.key)
 
 
@@ -75,14 +80,20 @@ def readings(result: Result) -> dict[str, Reading]:
     is_timed = result.outcome.succeeded and result.is_timed
     found = [Reading(DURATION, result.seconds, result.timeout)] if is_timed else []
     if metrics:
-        layout = _comparison_layout(metrics)
-        found += _of_the_proof(metrics, layout.bounds if layout else {})
-        if layout:
+        gauges = _comparison_gauges(metrics)
+        found += _of_the_proof(metrics, gauges.bounds if gauges else {})
+        if gauges:
             # The rates of a test that is over in a moment are all noise.
-            found += layout.read(metrics, with_rates=result.is_timed and result.seconds >= TIME_SECONDS)
+            found += gauges.read(metrics, with_rates=result.is_timed and result.seconds >= TIME_SECONDS)
         else:
-            found += _of_another_kind(metrics)
+            found += _of_another_kind(metrics, _ERRORS if result.kind in _KINDS_WITH_ERRORS else {})
     return {reading.gauge.key: reading for reading in found}
+
+
+def value_gauges(result: Result) -> list[Gauge]:
+    """Of each metric of a comparison's targets and pairs, whether or not it came out as a number."""
+    gauges = _comparison_gauges(result.metrics)
+    return [gauge for of_target in gauges.values.values() for gauge, _ in of_target] if gauges else []
 
 
 def declared_limits(result: Result) -> Sequence[Limit]:
@@ -99,13 +110,13 @@ def _of_the_proof(metrics: Mapping[str, Any], bounds: Mapping[str, float]) -> It
         yield Reading(_SHARE, share, bounds.get(_SHARE.key))
 
 
-class _Layout:
-    """Where the numbers of a comparison lie. A year of reports has few layouts and millions of numbers."""
+class _ComparisonGauges:
+    """Where the numbers of a comparison lie. A year of reports has few sets of these, and millions of numbers."""
 
     def __init__(self, about: ComparisonMetrics, references: Sequence[str]) -> None:
         self._subject, self._references = about.subject, references
         self._limits, self.bounds = about.gates, about.bounds
-        self._values: dict[tuple[bool, str], list[tuple[Gauge, float | None]]] = {}
+        self.values: dict[tuple[bool, str], list[tuple[Gauge, float | None]]] = {}
         self._losses: list[tuple[str, Gauge]] = []
         # Reports from before there were tasks are all of the default one.
         definitions = about.definitions or DEFAULT_TASK.metrics
@@ -133,7 +144,7 @@ class _Layout:
         )
         is_bounded = metric.of_pair or target == self._subject
         bounds = [it for it in limits if is_bounded or it.rule == "above"]
-        self._values.setdefault((metric.of_pair, target), []).append((gauge, _bound(metric, bounds)))
+        self.values.setdefault((metric.of_pair, target), []).append((gauge, _bound(metric, bounds)))
 
     def _add_loss(self, metric: Metric, reference: str) -> None:
         limits = tuple(it for it in self._limits_on(metric, reference) if it.rule == "max_loss")
@@ -148,7 +159,7 @@ class _Layout:
 
     def read(self, metrics: Mapping[str, Any], *, with_rates: bool) -> Iterator[Reading]:
         pairs, ours = metrics["against"], metrics[self._subject]
-        for (of_pair, target), gauges in self._values.items():
+        for (of_pair, target), gauges in self.values.items():
             numbers = pairs[target] if of_pair else metrics[target]
             for gauge, gate in gauges:
                 if (value := _number(numbers.get(gauge.metric.name))) is not None:
@@ -176,18 +187,18 @@ def _bound(metric: Metric, limits: Sequence[Limit]) -> float | None:
     return min((it.value for it in limits if it.rule == "max"), default=None)
 
 
-def _comparison_layout(metrics: Mapping[str, Any]) -> _Layout | None:
+def _comparison_gauges(metrics: Mapping[str, Any]) -> _ComparisonGauges | None:
     """Another kind's metrics may hold anything, under any name."""
     pairs, subject = metrics.get("against"), metrics.get("subject", "int8")
     if not (isinstance(pairs, dict) and isinstance(subject, str)):
         return None
     parts = [*pairs.values(), *map(metrics.get, [subject, *pairs])]
-    return _layout(_declarations(metrics), *pairs) if all(type(it) is dict for it in parts) else None
+    return _gauges(_declarations(metrics), *pairs) if all(type(it) is dict for it in parts) else None
 
 
 @lru_cache(maxsize=4096)
-def _layout(declarations: bytes, *references: str) -> _Layout:
-    return _Layout(_declared(declarations), references)
+def _gauges(declarations: bytes, *references: str) -> _ComparisonGauges:
+    return _ComparisonGauges(_declared(declarations), references)
 
 
 def _declarations(metrics: Mapping[str, Any]) -> bytes:
@@ -202,10 +213,10 @@ def _declared(declarations: bytes) -> ComparisonMetrics:
         return ComparisonMetrics()
 
 
-def _of_another_kind(metrics: Mapping[str, Any]) -> Iterator[Reading]:
+def _of_another_kind(metrics: Mapping[str, Any], known: Mapping[str, Gauge]) -> Iterator[Reading]:
     declarations = _declarations(metrics)
     for key, value in _numbers(metrics):
-        yield Reading(_own_gauge(key, declarations, isinstance(value, int)), value)
+        yield Reading(known.get(key) or _own_gauge(key, declarations, isinstance(value, int)), value)
 
 
 @lru_cache(maxsize=1 << 16)
