@@ -73,6 +73,10 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1***", mask(text))
 
 
+def redact_option(name: str, value: str) -> str:
+    return "***" if is_secret_name(name) else redact(value)
+
+
 @cache
 def _secrets() -> set[tuple[str, str]]:
     """Each as the text that must come before it, and its own."""

@@ -12,7 +12,7 @@ from support import models
 
 from pytest_model_matrix.cli import main
 from pytest_model_matrix.report.baseline import changes_since
-from pytest_model_matrix.report.storage import read_json
+from pytest_model_matrix.report.storage import read_json, write_json
 
 SAMPLES = 50
 SECRET = "correct-horse-battery"
@@ -142,14 +142,21 @@ def test_max_drift_fails_a_test_under_xdist_and_says_when_it_has_no_baseline(nig
 def test_a_merge_holds_shards_that_had_no_baseline_to_max_drift(folder, capsys):
     outputs = ["--json=all.json", "--junit=all.xml", "--markdown=all.md", "--html=all.html"]
 
-    assert main(["merge", "first.json", "--baseline=second.json", *outputs]) == 1
+    assert main(["merge", "first.json", "--baseline=second.json"]) == 0  # it is back where it drifted from
+    accepted = read_json(Path("second.json"))
+    for test in accepted.tests:
+        test.drifts_from = {}
+    write_json(accepted, Path("accepted.json"))
+    capsys.readouterr()
+
+    assert main(["merge", "first.json", "--baseline=accepted.json", *outputs]) == 1
 
     texts = [Path(it.partition("=")[2]).read_text(encoding="utf-8") for it in outputs]
     for text in (capsys.readouterr().out, *texts):
         assert "the top-1 of int8 rose to 98.00%" in text
         assert "not checked" not in text
     held = next(test for test in read_json(Path("all.json")).tests if test.outcome.is_red)
-    assert held.rerun_flags == ["--matrix-define=api_token=***", "--matrix-baseline=second.json"]
+    assert held.rerun_flags == ["--matrix-define=api_token=***", "--matrix-baseline=accepted.json"]
 
 
 def test_the_history_names_the_same_four(folder, capsys):

@@ -9,12 +9,12 @@ import onnxruntime
 
 from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets import dataset_digest
+from pytest_model_matrix.display import redact_option
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.graphs import Values
 from pytest_model_matrix.keys import Keys
 from pytest_model_matrix.models.keys import ProviderKeys
 from pytest_model_matrix.models.onnx_files import model_digest
-from pytest_model_matrix.report.provenance import shareable
 from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.digests import key_digest
 
@@ -49,7 +49,7 @@ def _settings(keys: Keys, prefix: str = "") -> Iterator[tuple[str, str]]:
         if isinstance(value, ProviderKeys):
             yield from _settings(value, f"{key}.")
         elif key in _OPTION_KEYS:
-            options = [f"{name}={it}" for name, it in shareable(value.items()).items()]
+            options = [f"{name}={redact_option(name, it)}" for name, it in sorted(value.items())]
             yield prefix + key, ", ".join(options) or "none"
         elif key in _RUNTIME_KEYS and value is not None:
             yield prefix + key, str(value)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from pytest_model_matrix.display import is_secret_name, redact
+from pytest_model_matrix.display import redact_option
 from pytest_model_matrix.results import Inputs, Provenance, Report
 
 INT8_FEATURES = "the CPU's int8 features"
@@ -17,7 +17,7 @@ def shareable(options: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Options without their secrets. Matrices that differ in one give all of its values."""
     values: dict[str, dict[str, None]] = {}
     for name, value in options:
-        values.setdefault(name, {})["***" if is_secret_name(name) else redact(value)] = None
+        values.setdefault(name, {})[redact_option(name, value)] = None
     return {name: ", ".join(values[name]) for name in sorted(values)}
 
 

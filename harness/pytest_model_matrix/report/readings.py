@@ -111,7 +111,7 @@ def _of_the_proof(metrics: Mapping[str, Any], bounds: Mapping[str, float]) -> It
 
 
 class _ComparisonGauges:
-    """Where the numbers of a comparison lie. A year of reports has few sets of these, and millions of numbers."""
+    """Where the numbers of a comparison lie. A year of reports has few of these, and many numbers."""
 
     def __init__(self, about: ComparisonMetrics, references: Sequence[str]) -> None:
         self._subject, self._references = about.subject, references
