@@ -15,6 +15,7 @@ from pytest_model_matrix.report.baseline import changes_since
 from pytest_model_matrix.report.drift import DriftJudge
 from pytest_model_matrix.report.merge import merge
 from pytest_model_matrix.report.readings import readings
+from pytest_model_matrix.report.storage import write_json
 from pytest_model_matrix.results import Inputs, Report, Shard
 from pytest_model_matrix.store.cache import Cache
 
@@ -204,3 +205,11 @@ def test_no_secret_option_is_among_the_inputs(tmp_path):
     keys = RuntimeKeys(provider_options={"api_token": "x1", "url": "https://me:hunter2@example.org"})
     record_inputs(keys, context)
     assert context.inputs.runtime["provider_options"] == "api_token=***, url=https://***@example.org"
+
+
+def test_a_test_that_never_ran_keeps_its_numbers_in_a_baseline_that_is_overwritten(project):
+    tests = "{b: {command: [$python, -c, 1/0]}, a: {command: [x], needs: [b]}}"
+    project.write("matrix.yaml", f"version: 1\ntests: {tests}")
+    write_json(Report(tests=[gated("top1", 0.01)]), project.path / "old.json")
+    test = project.pytest("--matrix-baseline=old.json").tests["a"]
+    assert (test["outcome"], test["drifts_from"]["int8.top1"]) == ("blocked", 0.9)

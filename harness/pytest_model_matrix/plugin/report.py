@@ -22,7 +22,7 @@ from pytest_model_matrix.plugin.options import baseline_of, project_folder
 from pytest_model_matrix.plugin.select import UNFINISHED_KEY, Summary
 from pytest_model_matrix.report.baseline import CHANGES_SHOWN, baseline_lines
 from pytest_model_matrix.report.comparisons import comparison_table
-from pytest_model_matrix.report.drift import UNCHECKED
+from pytest_model_matrix.report.drift import UNCHECKED, DriftJudge
 from pytest_model_matrix.report.junit import problems_as_results, properties
 from pytest_model_matrix.report.merge import is_red
 from pytest_model_matrix.report.phrases import headline
@@ -143,7 +143,9 @@ class Reporter:
             self._results.get(nodeid) or self._result_for(nodeid, Outcome.INTERRUPTED, why)
             for nodeid in dict.fromkeys([*self.summary.selected, *self._results])
         ]
+        drift = DriftJudge(self._baseline, self._options.baseline)
         for result in tests:
+            drift.hand_on(result)  # a test that never ran has not been before the judge
             if not result.kind and (known := self.summary.kinds_and_labels.get(result.nodeid)):
                 result.kind, result.labels = known[0], list(known[1])
         withheld = [name for names in self.summary.withheld.values() for name in names]
@@ -234,6 +236,8 @@ def write_summary(
     if len(remarks) > REMARKS_SHOWN and terminal.verbosity < 1:
         remarks[REMARKS_SHOWN:] = [f"... and {len(remarks) - REMARKS_SHOWN} more; -v shows all"]
     remarks += [f"{it.name}: cleaned up after the stop: {it.outcome} {headline(it)}".rstrip() for it in late]
+    if reused := sum(it.reused for it in report.tests):
+        remarks.append(f"{counted(reused, 'test')} not run: an earlier pass was reused")
     remarks += _about_the_selection(summary)
     if remarks or report.problems:
         terminal.section("matrix")

@@ -30,16 +30,22 @@ class DriftJudge:
         self._by_id = {test.nodeid: test for test in tests if test.nodeid}
 
     def __call__(self, result: Result) -> None:
-        before = self._by_id.get(result.nodeid) or self._by_name.get(result.name)
         if result.outcome.succeeded and (limits := drift_limits(result)):
-            self._judge(result, limits, before)
-        # This report may be the next baseline, and running a red test again must not turn it green.
-        if before and not (result.outcome.succeeded or result.drifts_from):
+            self._judge(result, limits)
+        self.hand_on(result)
+
+    def hand_on(self, result: Result) -> None:
+        """This report may be the next baseline, where a test that did not pass must accept no drift."""
+        if not (result.outcome.succeeded or result.drifts_from) and (before := self._earlier(result)):
             gated = {it.metric for it in (*drift_limits(before), *drift_limits(result))}
             values = {key: it.value for key, it in readings(before).items() if it.gauge.metric.name in gated}
             result.drifts_from = values | before.drifts_from
 
-    def _judge(self, result: Result, limits: Sequence[Limit], before: Result | None) -> None:
+    def _earlier(self, result: Result) -> Result | None:
+        return self._by_id.get(result.nodeid) or self._by_name.get(result.name)
+
+    def _judge(self, result: Result, limits: Sequence[Limit]) -> None:
+        before = self._earlier(result)
         result.notes = [note for note in result.notes if not note.startswith(UNCHECKED)]
         if before is None:
             why = "the baseline lacks this test" if self._file else "no baseline was given"
