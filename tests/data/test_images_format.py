@@ -150,6 +150,7 @@ def test_a_faulty_folder_fails_and_names_the_file(tmp_path, spoil, settings, mes
         ("a,b,c\n0,1,0\n1,0,1\n", {"label": "b", "inputs": {"x": "c"}}),
         ("6 1 0.png\n6 0 1.png\n", {"columns": ["width", "label", "file"]}),
         ("0,1\n1,0\n", {}),
+        ("sep=;\nEach image of May\n\nfile;label\n0.png;1\n1.png;0\n", {}),
         ("0.png\t1\t0\t5\n1.png\t0\t1\t5\n", {}),
         ("0.png  St. Bernard\n1.png pug\n", {}),
         ("1\n0\n", {}),
@@ -185,3 +186,9 @@ def test_one_scale_is_refused_for_pictures_of_two_depths(tmp_path):
     save(tmp_path / "b.png", Image.fromarray(GREY.astype(np.uint16)))
     with pytest.raises(SetupError, match=r"a\.png has uint8 and b\.png has uint16"):
         read_all(Images(path=str(tmp_path), scale=4095), model_input())
+
+
+def test_a_listed_name_matches_however_its_accents_are_written(tmp_path):
+    save(tmp_path / "caf\u00e9.png")
+    labels = write(tmp_path / "labels.txt", "cafe\u0301.png 1\ncafe\u0301 0\n")
+    assert read_all(Images(path=str(tmp_path), labels=labels), BYTES)[1] == [1, 0]

@@ -38,8 +38,9 @@ def parquet(path, **columns):
         ("d.jsonl", '["good", 1]\n["bad", 0]\n', ["text", "label"]),
         ("d.tsv", "1\tgood\n0\tbad\n", ["label", "text"]),
         ("d.csv", "\ufeffgood;1\r\nbad;0\r\n;\r\n", ["text", "label"]),
+        ("d.csv", "sep=;\n1;good\n0;bad\n", ["label", "text"]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_text_comes_from_arrays_and_from_tables_without_a_header(tmp_path, name, contents, columns):
     keys = Text(path=write(tmp_path / name, contents), columns=columns, tokenizer=write_vocabulary(tmp_path))
@@ -109,3 +110,10 @@ def test_lists_of_unequal_length_are_never_padded(tmp_path):
 def test_a_faulty_table_names_its_place(tmp_path, name, contents, features, message):
     with pytest.raises(SetupError, match=f"{name}.*{message}"):
         read_all(Table(path=write(tmp_path / name, contents), features=features), X)
+
+
+def test_a_comma_in_the_first_text_does_not_decide_the_delimiter(tmp_path):
+    path = write(tmp_path / "d.csv", "good, good;1\nbad;0\n")
+    assert read_all(Text(path=path, columns=["text", "label"], tokenizer=write_vocabulary(tmp_path)), IDS)[
+        1
+    ] == [1, 0]

@@ -122,6 +122,7 @@ def test_a_vocabulary_with_capitals_keeps_the_case(tmp_path):
         ("text\ngood\n".encode("utf-16"), {}, ":1: byte 1 is not UTF-8"),
         ('{"text": "good"}\n{"text": null}\n', {}, ":2: 'text' is null"),
         ('{"text": "good"}\n{"text": "bad", "label": 1}\n', {}, ":1: no column named 'label'"),
+        ('{"text": "good \\ud83d"}\n', {}, ":1: 'text' holds half of a character"),
         ('{"text": "good"}\n7\n', {}, ":2: expected one JSON object a line"),
     ],
 )

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,12 @@ SUFFIXES = frozenset(
 # Pillow goes by a file's contents, and would hand PostScript to Ghostscript.
 _FORMATS = sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
 _MAX_16_BIT = 65535
+
+
+def stored_name(folder: str, name: str) -> str | None:
+    """How the folder spells this file's name, if it has it. A Mac writes an accent apart from its letter."""
+    forms = dict.fromkeys([name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)])
+    return next((form for form in forms if os.path.isfile(os.path.join(folder, form))), None)
 
 
 def open_picture(

@@ -12,7 +12,7 @@ from pytest_model_matrix.datasets.coco import Coco
 from pytest_model_matrix.datasets.inputs import Array, ModelInput
 from pytest_model_matrix.datasets.labels import read_classes
 from pytest_model_matrix.datasets.lines import reading
-from pytest_model_matrix.datasets.pictures import open_picture, pixels_at, resized_size
+from pytest_model_matrix.datasets.pictures import open_picture, pixels_at, resized_size, stored_name
 from pytest_model_matrix.datasets.rows import only_input, prepare
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.errors import SetupError, suggest
@@ -134,12 +134,14 @@ def open_samples(keys: Coco) -> Samples:
     if not os.path.isdir(keys.path):
         raise SetupError(f"{keys.path}: 'path' is the folder of pictures, and 'labels' the annotations")
     with reading(keys.labels, "COCO annotations"):
-        contents = msgspec.json.decode(Path(keys.labels).read_text(encoding="utf-8-sig"), type=_File)
+        contents = msgspec.json.decode(
+            Path(keys.labels).read_text(encoding="utf-8-sig"), type=_File, strict=False
+        )
     for picture in contents.images:
         name = PurePosixPath(picture.file_name.replace("\\", "/"))
-        picture.file_name = str(name)
+        picture.file_name = stored_name(keys.path, str(name)) or ""
         # Only what lies in the folder counts towards the dataset's digest.
-        if name.is_absolute() or ".." in name.parts or not os.path.isfile(os.path.join(keys.path, name)):
+        if name.is_absolute() or ".." in name.parts or not picture.file_name:
             raise SetupError(f"{keys.labels}: there is no file {name} in {keys.path}")
         if min(picture.width, picture.height) < 1:
             raise SetupError(f"{keys.labels}: {name} needs its width and height")

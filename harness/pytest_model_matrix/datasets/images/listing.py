@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -15,12 +16,14 @@ from pytest_model_matrix.datasets.labels import (
     labels_in_lines,
 )
 from pytest_model_matrix.datasets.lines import Line, filled_lines, shorten
+from pytest_model_matrix.datasets.pictures import stored_name
 from pytest_model_matrix.datasets.table.cells import position_of
 from pytest_model_matrix.errors import SetupError
 
 _DELIMITERS = "\t,; "
 _FILE_COLUMN = re.compile(r"(image|img|picture|photo|file)?[ _-]?(file)?[ _-]?(name|path|id)?", re.IGNORECASE)
 _LABEL_COLUMNS = (*LABEL_NAMES, "class", "category")
+_MAX_TITLE_LINES = 20
 _DIGITS = re.compile(r"[0-9]+")
 
 _Entry = tuple[Line, str, str]  # the picture and its label
@@ -34,7 +37,9 @@ class PictureList:
         self._classes = classes
         self._by_stem: dict[str, list[str]] = {}
         for picture in pictures:
-            self._by_stem.setdefault(os.path.splitext(picture)[0], []).append(picture)
+            self._by_stem.setdefault(unicodedata.normalize("NFC", os.path.splitext(picture)[0]), []).append(
+                picture
+            )
 
     def read(self, path: str, file_columns: Sequence[str]) -> tuple[list[str], Labels]:
         keys = self._keys
@@ -42,36 +47,41 @@ class PictureList:
         if not lines:
             raise SetupError(f"{path}: the dataset is empty: it lists no pictures")
         first = lines[0]
-        width = len(keys.columns)
-        fitting = [
-            it
-            for it in _DELIMITERS
-            if (len(_cells(first, it)) == width if width else it in first.text.strip())
-        ]
-        delimiter = (fitting or _DELIMITERS)[0]
-        top = [cell.strip() for cell in _cells(first, delimiter)]
         if keys.columns:
-            lines = lines[1:] if top == keys.columns else lines
+            fitting = (it for it in _DELIMITERS if len(_cells(first, it)) == len(keys.columns))
+            delimiter = next(fitting, _DELIMITERS[0])
+            lines = lines[1:] if _cells(first, delimiter) == keys.columns else lines
             entries = self._by_columns(path, lines, keys.columns, delimiter, file_columns)
-        elif self._split(first):
-            if keys.label or file_columns:
-                raise SetupError(f"{path} has no header row, so name its columns in 'columns'")
-            entries = [self._entry(path, line) for line in lines]
-        elif ClassNumbers(self._classes).number(first.text.strip()) is not None:
+        elif not self._split(first) and ClassNumbers(self._classes).number(first.text.strip()) is not None:
             return self._in_order(path), labels_in_lines(path, self._classes)
-        elif len(top) > 1 and self._is_header(top, file_columns):
-            entries = self._by_columns(path, lines[1:], top, delimiter, file_columns)
+        elif header := self._header(lines, file_columns):
+            position, names, delimiter = header
+            entries = self._by_columns(path, lines[position + 1 :], names, delimiter, file_columns)
+        elif keys.label or file_columns:
+            raise SetupError(f"{path} has no header row with that column; if it has none, give 'columns'")
         else:
-            entries = [self._entry(path, first)]  # raises
+            entries = [self._entry(path, line) for line in lines]
         labels = [(f"{path}:{line.number}", label) for line, _, label in entries]
         return [file for _, file, _ in entries], WrittenLabels(lambda: labels, self._classes)
 
-    def _is_header(self, cells: list[str], file_columns: Sequence[str]) -> bool:
-        """Only known words make one, or a first line whose picture is missing would be passed over."""
-        names = [*file_columns, *([self._keys.label] if self._keys.label else _LABEL_COLUMNS)]
-        known = {name.casefold() for name in names}
-        words = [cell for cell in cells if cell and cell not in self._classes]
-        return any(word.casefold() in known or _FILE_COLUMN.fullmatch(word) for word in words)
+    def _header(self, lines: list[Line], file_columns: Sequence[str]) -> tuple[int, list[str], str] | None:
+        """Its position under any title, its names and its delimiter.
+
+        Only known words make one, or a first line whose picture is missing would be passed over.
+        """
+        wanted = [*file_columns, *([self._keys.label] if self._keys.label else _LABEL_COLUMNS)]
+        known = {name.casefold() for name in wanted}
+        for position, line in enumerate(lines[:_MAX_TITLE_LINES]):
+            if self._split(line):
+                break
+            delimiter = next((it for it in _DELIMITERS if it in line.text.strip()), None)
+            if delimiter is None or len(_cells(line, delimiter)) > len(_cells(lines[-1], delimiter)):
+                continue
+            names = [cell.strip() for cell in _cells(line, delimiter)]
+            words = [name for name in names if name and name not in self._classes]
+            if any(word.casefold() in known or _FILE_COLUMN.fullmatch(word) for word in words):
+                return position, names, delimiter
+        return None
 
     def _by_columns(
         self, path: str, lines: list[Line], names: list[str], delimiter: str, file_columns: Sequence[str]
@@ -91,7 +101,7 @@ class PictureList:
             def likeness(at: int) -> tuple[bool, bool, bool]:
                 name = rows[0][at]
                 is_named = bool(names[at] and _FILE_COLUMN.fullmatch(names[at]))
-                return self._is_file(name), is_named, bool(self._files(name))
+                return bool(stored_name(self._keys.path, _posix(name))), is_named, bool(self._files(name))
 
             file = max(range(len(names)), key=likeness)
         label = self._label_position(path, names, file)
@@ -142,12 +152,10 @@ class PictureList:
                 )
         return self._pictures
 
-    def _is_file(self, name: str) -> bool:
-        return os.path.isfile(os.path.join(self._keys.path, _posix(name)))
-
     def _files(self, name: str) -> list[str]:
         """Those that it names, with or without a suffix."""
-        return [_posix(name)] if self._is_file(name) else self._by_stem.get(_posix(name), [])
+        found = stored_name(self._keys.path, _posix(name))
+        return [found] if found else self._by_stem.get(unicodedata.normalize("NFC", _posix(name)), [])
 
     def _file(self, path: str, line: Line, name: str) -> str:
         place, relative = f"{path}:{line.number}", PurePosixPath(_posix(name))

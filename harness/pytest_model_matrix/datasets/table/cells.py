@@ -1,6 +1,7 @@
 """What every sort of table gives: cells by row and column, and its labels."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 from pytest_model_matrix.datasets.labels import LABEL_NAMES, Labels, StoredLabels, WrittenLabels
 from pytest_model_matrix.datasets.lines import shorten
 from pytest_model_matrix.errors import SetupError, suggest
+
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # which JSON can spell, and no tokenizer takes
 
 
 class Cells(ABC):
@@ -72,6 +75,10 @@ class Cells(ABC):
         if not isinstance(value, str | int | float):
             found = shorten(json.dumps(value, default=str), 40)
             raise SetupError(f"{self.place(index)}: {column!r} is {found}, not text or a number")
+        if isinstance(value, str) and _HALF_CHARACTER.search(value):
+            raise SetupError(
+                f"{self.place(index)}: {column!r} holds half of a character, as in a cut-off emoji"
+            )
         return value if isinstance(value, str) else json.dumps(value)
 
 

@@ -19,6 +19,7 @@ from pytest_model_matrix.errors import SetupError
 _DELIMITERS = "\t,;|"
 _MAX_TITLE_LINES = 20
 _MAX_FIELD_LENGTH = 2**26
+_EXCELS_HINT = re.compile("sep=.?")
 _QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -47,7 +48,7 @@ def open_table(
         return (JsonArray if start == "[" and suffix != ".jsonl" else JsonLines)(path, columns)
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD_LENGTH))
     if columns:
-        return _without_header(path, top[0], quoted, columns)
+        return _without_header(path, top, quoted, columns)
     for position, line in enumerate(top):
         # A lone column has no delimiter; the suffix still says whether quotes are syntax.
         delimiters = [it for it in _DELIMITERS if it in line.text]
@@ -61,12 +62,16 @@ def open_table(
     raise no_column(path, known_column, names, ". If the table has no header row, name them in 'columns'")
 
 
-def _without_header(path: str, first: Line, quoted: bool | None, columns: Sequence[str]) -> Cells:
-    usual = "," if path.lower().endswith(".csv") else "\t"
-    delimiter = next((it for it in usual + _DELIMITERS if len(_header(first, it)) == len(columns)), usual)
+def _without_header(path: str, top: list[Line], quoted: bool | None, columns: Sequence[str]) -> Cells:
+    if len(top) > 1 and _EXCELS_HINT.fullmatch(top[0].text.strip()):
+        top = top[1:]
+    usual, first = "," if path.lower().endswith(".csv") else "\t", top[0]
+    delimiter = max(
+        usual + _DELIMITERS, key=lambda it: sum(len(_header(line, it)) == len(columns) for line in top)
+    )
     if [name.casefold() for name in _header(first, delimiter)] == [name.casefold() for name in columns]:
         return Delimited(path, first, delimiter, quoted)
-    return Delimited(path, Line(0, 0, ""), delimiter, quoted, columns)
+    return Delimited(path, Line(first.number, first.offset, ""), delimiter, quoted, columns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +141,7 @@ class Delimited(_Lines):
             yield _Row(row.number, row.offset, [row.cells[position] for position in positions])
 
     def _records(self, quoted: bool, start: tuple[int, int] | None = None) -> Iterator[_Row]:
-        lines = read_lines(self.path, *(start or (self._header.number or 1, self._header.offset)))
+        lines = read_lines(self.path, *(start or (self._header.number, self._header.offset)))
         if start is None and self._header.text:
             next(lines)
         taken: list[Line] = []
@@ -229,7 +234,7 @@ class JsonArray(Cells):
     def __init__(self, path: str, columns: Sequence[str]) -> None:
         self.path = path
         with reading(path, "a JSON array"):
-            rows = json.loads(Path(path).read_bytes())
+            rows = json.loads(Path(path).read_text(encoding="utf-8-sig"))
         self._records = [
             _record(row, columns, self.place(at), "a JSON object") for at, row in enumerate(rows)
         ]
