@@ -24,7 +24,7 @@ Phase = Literal["setup", "call", "teardown"]
 LARGEST_SHOWN = 1_000_000  # bytes of a log
 _FIELDS = pytest.StashKey[dict[str, Any]]()  # of the report that is being made
 # Their hooks capture output, time tests and set fixtures up, none of which concerns a test that has ended.
-_INDIFFERENT = ("_pytest.", "pytest_timeout", "_hypothesis_pytestplugin", __name__)
+_INDIFFERENT = ("_pytest.", "pytest_timeout", "_hypothesis_pytestplugin", "pytest_model_matrix.")
 _REDACTING = ("huggingface_hub.",)  # it comes with tokenizers, and cares only for reports that hold text
 
 
@@ -59,14 +59,18 @@ class Phases:
             report.longrepr = f"{mask(crash.message)}\n\n{masked}" if crash else masked
         return report
 
+    def listeners(self, *hooks: str) -> set[str]:
+        """The modules that implement these runtest hooks, and may care for a matrix test."""
+        found = (
+            it
+            for name in hooks
+            for it in getattr(self._config.hook, f"pytest_runtest_{name}").get_hookimpls()
+        )
+        return {it.function.__module__ for it in found if not it.function.__module__.startswith(_INDIFFERENT)}
+
     @cached_property
     def _watchers(self) -> set[str]:
-        hooks = (
-            getattr(self._config.hook, f"pytest_runtest_{it}")
-            for it in ("setup", "call", "teardown", "makereport")
-        )
-        modules = {it.function.__module__ for hook in hooks for it in hook.get_hookimpls()}
-        return {module for module in modules if not module.startswith(_INDIFFERENT)}
+        return self.listeners("setup", "call", "teardown", "makereport")
 
     def _is_watched(self, result: Result | None) -> bool:
         """The hooks cost a good part of a trivial test, so they are called only if anyone listens."""

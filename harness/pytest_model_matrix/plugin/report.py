@@ -238,6 +238,8 @@ def write_summary(
     remarks += [f"{it.name}: cleaned up after the stop: {it.outcome} {headline(it)}".rstrip() for it in late]
     if reused := sum(it.reused for it in report.tests):
         remarks.append(f"{counted(reused, 'test')} not run: an earlier pass was reused")
+    if reused := sum(it.reused for it in report.tests):
+        remarks.append(f"{counted(reused, 'pass', 'passes')} reused, of {counted(len(report.tests), 'test')}")
     remarks += _about_the_selection(summary)
     if remarks or report.problems:
         terminal.section("matrix")

@@ -118,6 +118,10 @@ class Execution:
         for item in items:
             _apply_markers(item)
         runner = self.runner
+        is_listened_to = self._phases.listeners("protocol")
+        protocol = (
+            self._config.hook.pytest_runtest_protocol if is_listened_to else self.pytest_runtest_protocol
+        )
 
         def on_ctrl_c() -> None:
             if not runner.watch.terminal_is_lent:  # else it is meant for the debugger
@@ -127,7 +131,7 @@ class Execution:
             for step in runner.run(self._selection.steps):
                 with self._progress.paused():
                     self._live.clear()
-                    self._config.hook.pytest_runtest_protocol(item=by_step[step], nextitem=None)
+                    protocol(item=by_step[step], nextitem=None)
                 if self._session.shouldfail or self._session.shouldstop:
                     runner.stop()
         if runner.interruptions:
