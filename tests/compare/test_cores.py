@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,10 @@ from support.datasets import model_input
 from support.processes import wait_until
 
 from pytest_model_matrix import machine
-from pytest_model_matrix.datasets import open_dataset
+from pytest_model_matrix.datasets import labels, open_dataset
 from pytest_model_matrix.datasets.images import Images, reader
-from pytest_model_matrix.kinds.comparison import cores
+from pytest_model_matrix.datasets.npz import Npz
+from pytest_model_matrix.kinds.comparison import cores, predictions
 from pytest_model_matrix.models import constants
 from pytest_model_matrix.models.keys import RuntimeKeys
 
@@ -26,6 +28,7 @@ PATIENCE = 60
 @pytest.fixture(autouse=True)
 def eager(monkeypatch):
     monkeypatch.setattr(cores, "_ALONE_SECONDS", -1)
+    monkeypatch.setattr(predictions, "_LONG_RUN_SECONDS", 0)
     monkeypatch.setattr(machine, "usable_cores", lambda: 4)
     monkeypatch.setattr(machine, "memory", lambda: (1, 100))
 
@@ -33,7 +36,7 @@ def eager(monkeypatch):
 def test_jobs_overlap_and_their_results_keep_their_order():
     together = threading.Barrier(3, timeout=PATIENCE)
     jobs = [lambda: 0, *(partial(lambda it: (together.wait(), it)[1], it) for it in range(1, 7))]
-    assert list(cores.in_order(iter(jobs), lambda: 2)) == list(range(7))
+    assert list(cores.in_order(iter(jobs), lambda: 2, lambda: True)) == list(range(7))
 
 
 @pytest.mark.parametrize(("lent", "free"), [(0, 100), (3, 1)])
@@ -47,7 +50,7 @@ def test_without_a_loan_or_the_memory_one_job_runs_at_a_time(monkeypatch, lent, 
         alone.release()
         return was_alone
 
-    assert all(cores.in_order(itertools.repeat(job, 10), lambda: lent))
+    assert all(cores.in_order(itertools.repeat(job, 10), lambda: lent, lambda: True))
 
 
 def test_the_first_fault_is_the_one_that_is_raised():
@@ -63,7 +66,7 @@ def test_the_first_fault_is_the_one_that_is_raised():
         raise KeyError("in reading the next")
 
     with pytest.raises(ValueError, match="in a job"):
-        list(cores.in_order(jobs(), lambda: 1))
+        list(cores.in_order(jobs(), lambda: 1, lambda: True))
 
 
 def test_borrowed_cores_change_no_number(bench, deep, monkeypatch):
@@ -83,6 +86,15 @@ def test_borrowed_cores_change_no_number(bench, deep, monkeypatch):
     bench.loan_file.write_bytes(bytes(3))
     assert measured("borrowing") == alone
     assert asked
+
+
+def test_labels_in_one_compressed_stream_can_be_read_from_several_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(labels, "_BLOCK_VALUES", 1)
+    masks = np.arange(300, dtype=np.int16)[:, None].repeat(2000, axis=1)
+    np.savez_compressed(tmp_path / "data.npz", x=masks, labels=masks)
+    stored = open_dataset(Npz(path=str(tmp_path / "data.npz"))).stored_labels
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(stored.__getitem__, range(300))), masks)
 
 
 def test_idle_slots_are_lent_and_taken_back(project, deep):

@@ -1,7 +1,9 @@
 """A dataset's labels. Nothing is read until a task asks, and it asks for the form that it needs."""
 
+import copy
 import math
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +22,7 @@ NO_TAG = -100  # for a token that is not scored, as in Hugging Face's and PyTorc
 # Spreadsheets and numpy.savetxt write whole numbers as 3.0 and 3.000e+00.
 _NUMBER = re.compile(r"\+?[0-9]{1,15}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
 _BOOLEANS = {"false": 0, "true": 1}
+_BLOCK_VALUES, _BLOCKS_KEPT = 1 << 18, 64
 _ROWS_AT_ONCE = 1024  # so that a false count fails before it is allocated
 
 
@@ -50,6 +53,9 @@ class StoredLabels(Labels):
     def __init__(self, source: str, open_rows: Callable[[], Any]) -> None:
         self._source = source
         self._open_rows = open_rows
+        self._turn = threading.Lock()  # batches overlap, and the rows may be one stream
+        # Each target asks again, and a step back in a compressed stream starts it over.
+        self._blocks: dict[int, Array] = {}
 
     @cached_property
     def _rows(self) -> Any:
@@ -62,7 +68,14 @@ class StoredLabels(Labels):
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Any:
-        return self._rows[[index]][0]
+        with self._turn:
+            rows = self._rows
+            size = max(1, _BLOCK_VALUES // max(1, math.prod(rows.shape[1:])))
+            start = index - index % size
+            if start not in self._blocks:
+                block = rows[list(range(start, min(start + size, len(rows))))]
+                self._blocks = dict([*self._blocks.items(), (start, block)][-_BLOCKS_KEPT:])
+            return copy.copy(self._blocks[start][index - start])
 
     def classes(self) -> Array:
         values = self._column("one class number a sample", takes_one_hot=True)

@@ -21,7 +21,9 @@ _LOOK_SECONDS = 0.05
 _MEMORY_MARGIN = 4
 
 
-def in_order(jobs: Iterator[Callable[[], T]], spare_cores: Callable[[], int] | None) -> Iterator[T]:
+def in_order(
+    jobs: Iterator[Callable[[], T]], spare_cores: Callable[[], int], is_worthwhile: Callable[[], bool]
+) -> Iterator[T]:
     """Each job's result, or the first fault, as if they had run one after the other.
 
     `jobs` is advanced in the caller's thread, and only once a core is free for the next one.
@@ -29,7 +31,7 @@ def in_order(jobs: Iterator[Callable[[], T]], spare_cores: Callable[[], int] | N
     started = monotonic()
     for job in jobs:
         yield job()
-        if spare_cores and monotonic() - started > _ALONE_SECONDS:
+        if monotonic() - started > _ALONE_SECONDS and is_worthwhile():
             yield from _side_by_side(jobs, spare_cores)
 
 

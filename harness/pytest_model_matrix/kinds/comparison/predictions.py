@@ -29,6 +29,7 @@ _TRACE_FILE, _RECORDS_FILE, _KEPT_FILE = "trace.bin", "records.bin", "kept.bin"
 _MOST_BATCHES = 64
 _MOST_OUTPUT_VALUES = 1 << 16
 _MOST_INPUT_VALUES = 1 << 21
+_LONG_RUN_SECONDS = 0.002  # below this the time is Python's, and threads would only wait for each other
 
 _Stretch = Sequence[Sequence[Batch]]  # each item has a batch from each view
 _Outcome = tuple[dict[str, "_Part"], dict[str, list[Values]]]  # by target, and the whole pairs by reference
@@ -91,6 +92,7 @@ class _Recorder:
         self._kept_file = scratch / f"{runner.target}.{_KEPT_FILE}"
         self._traces: list[Array] = []
         self._varies = False  # checksums only tell whether the output is constant
+        self.quickest_run = 0.0  # seconds for a batch, once one has run
         self._records: list[Records] = []
 
     def run(self, stretch: _Stretch) -> tuple[_Part, list[Block]]:
@@ -122,6 +124,8 @@ class _Recorder:
         """In the order of the samples."""
         if self._traces:
             part.trace["batch"] += self._traces[-1]["batch"][-1] + 1
+        seconds = np.bincount(part.trace["batch"] - part.trace["batch"][0], part.trace["seconds"]).min()
+        self.quickest_run = min(self.quickest_run or math.inf, seconds)
         self._traces.append(part.trace)
         self._varies |= bool((part.trace["checksum"] != self._traces[0]["checksum"][0]).any())
         self._records.append(part.records)
@@ -178,7 +182,10 @@ def predict(
             )
             start, steps = indices.stop, max(1, min(int(steps * room), 4 * steps, _MOST_BATCHES))
 
-    for parts, pairs in in_order(jobs(), spare_cores):
+    def is_worthwhile() -> bool:
+        return bool(spare_cores) and max(it.quickest_run for it in recorders.values()) >= _LONG_RUN_SECONDS
+
+    for parts, pairs in in_order(jobs(), spare_cores or (lambda: 0), is_worthwhile):
         for target, part in parts.items():
             recorders[target].add(part)
             given[target] = part.values / len(part.trace)

@@ -36,6 +36,7 @@ class DetectionTask(AgreeingTask):
 
     def __init__(self, keys: Detection) -> None:
         self._keys = keys
+        self._scorers: dict[int, tuple[Records, Callable[[Mask], Values]]] = {}
 
     def choose_outputs(self, names: Sequence[str]) -> list[str]:
         return _DETR_OUTPUTS if set(_DETR_OUTPUTS) <= set(names) else super().choose_outputs(names)
@@ -100,7 +101,12 @@ class DetectionTask(AgreeingTask):
         return self.rescorer(records)(np.ones(len(records["index"]), bool))
 
     def rescorer(self, records: Records) -> Callable[[Mask], Values]:
-        """Matching boxes is the slow part, and is done once."""
+        """Matching boxes is the slow part, and is done once for a target's score and its interval."""
+        if id(records) not in self._scorers:
+            self._scorers[id(records)] = records, self._matched(records)  # held, so that the id stays its own
+        return self._scorers[id(records)][1]
+
+    def _matched(self, records: Records) -> Callable[[Mask], Values]:
         labels, indices = self.samples.stored_labels, records["index"].tolist()
         true = [
             {
