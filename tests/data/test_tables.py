@@ -11,6 +11,7 @@ from PIL import Image
 from support.datasets import model_input, read_all, write, write_vocabulary
 
 from pytest_model_matrix.datasets import open_dataset
+from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.images import Images
 from pytest_model_matrix.datasets.samples import batches
 from pytest_model_matrix.datasets.table import Table
@@ -117,3 +118,9 @@ def test_a_comma_in_the_first_text_does_not_decide_the_delimiter(tmp_path):
     assert read_all(Text(path=path, columns=["text", "label"], tokenizer=write_vocabulary(tmp_path)), IDS)[
         1
     ] == [1, 0]
+
+
+def test_a_corpus_joins_the_rows_of_parquet(tmp_path):
+    path = parquet(tmp_path / "d.parquet", text=["good", "", "bad film"])
+    ids, _ = read_all(Corpus(path=path, window=3, tokenizer=write_vocabulary(tmp_path)), IDS)
+    assert ids.tolist() == [[4, 5, 6]]

@@ -73,3 +73,14 @@ def test_faulty_annotations_are_named(tmp_path, picture, annotation, said):
     keys = Coco(path=str(tmp_path), labels=write(tmp_path / "a.json", "\ufeff" + json.dumps(contents)))
     with pytest.raises(SetupError, match=said):
         next(batches(open_dataset(keys), [0], [model_input("x", "float32", None, 3, None, None)], 1))
+
+
+def test_coco_numbers_may_be_written_as_text_or_with_a_point(tmp_path):
+    Image.new("RGB", (4, 2)).save(tmp_path / "a.png")
+    contents = {
+        "images": [{"id": 7, "file_name": "a.png", "width": "4", "height": 2.0}],
+        "annotations": [{"image_id": "7", "category_id": 1, "bbox": [0, 0, 1, 1]}],
+        "categories": [{"id": 1}],
+    }
+    samples = open_dataset(Coco(path=str(tmp_path), labels=write(tmp_path / "a.json", json.dumps(contents))))
+    assert [it.bbox for it in samples.stored_labels[0]] == [(0, 0, 1, 1)]

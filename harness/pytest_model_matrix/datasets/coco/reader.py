@@ -56,7 +56,8 @@ class CocoSamples(Samples):
         # The category of each of the model's classes, where `classes` says. A name such as N/A has none.
         classes = read_classes(keys.classes)
         self.category_of_class = [by_name.get(name, -1) for name in classes]
-        objects: dict[int | str, list[Annotation]] = {picture.id: [] for picture in contents.images}
+        # By text, since some tools write an id as 7 in one list and as "7" in the other.
+        objects: dict[str, list[Annotation]] = {str(picture.id): [] for picture in contents.images}
         known = set(self.category_of_class or self.categories)
         for annotation in contents.annotations or ():
             if annotation.category_id not in known:
@@ -67,8 +68,8 @@ class CocoSamples(Samples):
                     + (fault or f"the category {annotation.category_id}, which is not among 'categories'")
                 )
             # A file cut down to some pictures often keeps the annotations of the rest.
-            objects.get(annotation.image_id, []).append(annotation)
-        labels = [objects[picture.id] for picture in contents.images] if contents.annotations else None
+            objects.get(str(annotation.image_id), []).append(annotation)
+        labels = [objects[str(picture.id)] for picture in contents.images] if contents.annotations else None
         super().__init__(keys.path, len(contents.images), labels)
 
     def groups(self, indices: Sequence[int]) -> Iterator[Sequence[int]]:

@@ -9,6 +9,7 @@ from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.datasets.lines import reading
 from pytest_model_matrix.datasets.samples import Samples
+from pytest_model_matrix.datasets.table.files import open_table, parquet_files
 from pytest_model_matrix.datasets.tokenizer import TextEncoder
 from pytest_model_matrix.datasets.tokens import TokenSamples
 from pytest_model_matrix.errors import SetupError
@@ -16,9 +17,7 @@ from pytest_model_matrix.errors import SetupError
 
 class CorpusSamples(TokenSamples):
     def __init__(self, keys: Corpus) -> None:
-        with reading(keys.path, "UTF-8 text"):
-            text = Path(keys.path).read_text(encoding="utf-8-sig")
-        ids = np.array(TextEncoder(keys).plain_ids(text), np.int32)
+        ids = np.array(TextEncoder(keys).plain_ids(_text_of(keys.path)), np.int32)
         count = len(ids) // keys.window
         if len(ids) and not count:
             raise SetupError(f"{keys.path}: its {len(ids)} tokens do not fill a 'window' of {keys.window}")
@@ -37,3 +36,11 @@ class CorpusSamples(TokenSamples):
 
 def open_samples(keys: Corpus) -> Samples:
     return CorpusSamples(keys)
+
+
+def _text_of(path: str) -> str:
+    if parquet_files(path):
+        table = open_table(path, "text")
+        return "\n\n".join(table.texts(index, ["text"])[0] for index in range(len(table)))
+    with reading(path, "UTF-8 text"):
+        return Path(path).read_text(encoding="utf-8-sig")
