@@ -237,8 +237,6 @@ def write_summary(
         remarks[REMARKS_SHOWN:] = [f"... and {len(remarks) - REMARKS_SHOWN} more; -v shows all"]
     remarks += [f"{it.name}: cleaned up after the stop: {it.outcome} {headline(it)}".rstrip() for it in late]
     if reused := sum(it.reused for it in report.tests):
-        remarks.append(f"{counted(reused, 'test')} not run: an earlier pass was reused")
-    if reused := sum(it.reused for it in report.tests):
         remarks.append(f"{counted(reused, 'pass', 'passes')} reused, of {counted(len(report.tests), 'test')}")
     remarks += _about_the_selection(summary)
     if remarks or report.problems:
