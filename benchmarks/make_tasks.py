@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 from making import build_model, pictures
 from PIL import Image
 
@@ -46,7 +47,12 @@ def texts(count: int) -> None:
 
 def arrays(count: int) -> None:
     two_models("regression", BY_ROW, (64, 1))
-    np.savez("rows.npz", x=random.random((count, 64), np.float32), labels=random.random(count))
+    rows, labels = random.random((count, 64), np.float32), random.random(count)
+    np.savez("rows.npz", x=rows, labels=labels)
+    np.save("rows.npy", rows)
+    table = pyarrow.table({"x": rows.tolist(), "label": labels})
+    pyarrow.parquet.write_table(table, "rows.parquet")
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
     two_models("segmentation", BY_PIXEL, (21, 3, 1, 1))
     masks = random.integers(0, 21, (count, 32, 32), np.uint8)
     np.savez("masks.npz", x=random.random((count, 3, 32, 32), np.float32), labels=masks)

@@ -127,6 +127,7 @@ DEEP = {"model": "in/deep.onnx"}
 CALIBRATION = {"calibration": IMAGE_BIN, "warmup_batch_size": 0}
 WORDS = {"tokenizer": "in/vocab.txt"}
 TEXT = {"format": "text", **WORDS}
+CLOSE = {"max_error": {"max": 1}}
 AGREEING = {"agreement": {"min": 0.5}}
 SHARDS = [(*HARNESS, "run", "--shard", f"{n}/2", "--json", f"{n}.json") for n in (1, 2)]
 MERGED = ("--json=all.json", "--junit=all.xml", "--markdown=all.md", "--html=all.html")
@@ -161,7 +162,10 @@ CASES = {
     "text-tsv": one_test(SAMPLES, {**NLP, "dataset": {**TEXT, "path": "in/text.tsv"}}),
     "text-jsonl": one_test(SAMPLES, {**NLP, "dataset": {**TEXT, "path": "in/text.jsonl"}}),
     "weights": derived(SAMPLES, "in/text.onnx", {**NLP, "dataset": TENSOR_LINES}, method="weights"),
-    "regression": task("regression", SAMPLES, {"max_error": {"max": 1}}, format="npz", path="in/rows.npz"),
+    "regression": task("regression", SAMPLES, CLOSE, format="npz", path="in/rows.npz"),
+    "npy": task("regression", SAMPLES, CLOSE, format="npy", path="in/rows.npy"),
+    "table-parquet": task("regression", SAMPLES, CLOSE, format="table", path="in/rows.parquet"),
+    "table-jsonl": task("regression", SAMPLES, CLOSE, format="table", path="in/rows.jsonl"),
     "similarity": task(
         "similarity", SAMPLES, {"cosine": {"min": 0.5}}, **TEXT, path="in/pairs.csv", text=["a", "b"]
     ),
