@@ -1,7 +1,6 @@
 """The tensors that a graph computes from its weights alone, and a QDQ model run in float with them."""
 
 import math
-import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -20,10 +19,9 @@ from pytest_model_matrix.models.proto import (
     all_nodes,
     subgraphs,
 )
-from pytest_model_matrix.models.sessions import WEIGHTS_FILE_ENTRY, Session, open_session
+from pytest_model_matrix.models.sessions import Session, open_and_outline, open_session, taking_turns
 
-# Planning memory from the first run would mean allocating all of it again for the second.
-AS_STORED = RuntimeKeys(level="off", session_options={"enable_mem_pattern": "false"})
+AS_STORED = taking_turns(RuntimeKeys(level="off"))
 _UNFUSED = RuntimeKeys(session_options={**AS_STORED.session_options, "session.disable_quant_qdq": "1"})
 _MANY_WEIGHTS = 1 << 19  # with fewer, there are too few channels for the quicker convolutions
 ELEMENT_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16}
@@ -109,10 +107,8 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
         return None
     if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
         return None
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, suppress(Failure):
-        saved, config = Path(folder, "simulated.onnx"), {WEIGHTS_FILE_ENTRY: "weights"}
-        session = open_session(file, _UNFUSED, threads=threads, optimized=saved, config=config)
-        running = load_outline(saved)
+    with suppress(Failure):
+        session, running = open_and_outline(file, _UNFUSED, threads, scratch)
         if _roundings(running) == _roundings(stored) and not any(
             map(holds_integers, all_nodes(running.graph))
         ):

@@ -20,11 +20,11 @@ from pytest_model_matrix.models.kernels import (
     holds_integers,
 )
 from pytest_model_matrix.models.keys import CPU, Int8Keys, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_model, load_outline
+from pytest_model_matrix.models.onnx_files import load_outline
 from pytest_model_matrix.models.packed import PackedProbe
 from pytest_model_matrix.models.proto import ModelProto, all_nodes, node_label
 from pytest_model_matrix.models.recipe import Recipe, recipe_of
-from pytest_model_matrix.models.sessions import WEIGHTS_FILE_ENTRY, CompiledGraph, Session, open_session
+from pytest_model_matrix.models.sessions import CompiledGraph, Session, open_and_outline, open_session
 from pytest_model_matrix.store.cache import Cache, remember
 
 # What the optimizer adds to the name of a node that it rewrites.
@@ -171,15 +171,10 @@ def _share_problem(proof: Proof, keys: Int8Keys) -> str | None:
 
 def open_and_prove(file: Path, runtime: RuntimeKeys, threads: int, scratch: Path) -> tuple[Session, Proof]:
     stored = load_outline(file)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        graph_file = Path(folder, "optimized.onnx")
-        try:
-            # With its weights apart, the graph is quick to read and may exceed protobuf's 2 GB.
-            config = {WEIGHTS_FILE_ENTRY: "weights"}
-            session = open_session(file, runtime, threads=threads, optimized=graph_file, config=config)
-            optimized = load_model(graph_file, weights=False)
-        except CompiledGraph:
-            session, optimized = open_session(file, runtime, threads=threads), None
+    try:
+        session, optimized = open_and_outline(file, runtime, threads, scratch)
+    except CompiledGraph:
+        session, optimized = open_session(file, runtime, threads=threads), None
     return session, read_proof(stored, optimized, session, runtime)
 
 

@@ -1,5 +1,6 @@
 """The one way to open an onnxruntime session: no silent fallback, and errors that read well."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
+from msgspec.structs import replace
 
 from pytest_model_matrix.datasets.inputs import model_inputs
 from pytest_model_matrix.datasets.samples import Batch, Samples, batches
@@ -17,7 +19,7 @@ from pytest_model_matrix.internals.of_onnxruntime import NATIVE_ERRORS
 from pytest_model_matrix.machine import usable_cores
 from pytest_model_matrix.models.config_entries import entry_problem
 from pytest_model_matrix.models.keys import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import external_locations, without_links
+from pytest_model_matrix.models.onnx_files import external_locations, load_outline, without_links
 from pytest_model_matrix.models.proto import ModelProto, TensorProto
 
 _LEVELS: dict[Level, Any] = {
@@ -27,6 +29,7 @@ _LEVELS: dict[Level, Any] = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+_SHARED_ARENA = "session.use_env_allocators"
 _FATAL_ONLY = 4  # errors reach us as exceptions, so the log need not repeat them
 
 # onnxruntime's Python layer raises the plain ones.
@@ -131,6 +134,32 @@ def open_and_save(file: Path, stored: ModelProto, runtime: RuntimeKeys, saved: P
     return open_session(file, runtime, threads=threads, optimized=saved, config=config)
 
 
+def open_and_outline(
+    file: Path, runtime: RuntimeKeys, threads: int, scratch: Path
+) -> tuple[Session, ModelProto]:
+    """The session, and the graph that it runs."""
+    # With its weights apart, the graph is quick to read and may exceed protobuf's 2 GB.
+    graph, weights = (scratch / f"running-{os.urandom(4).hex()}.{it}" for it in ("onnx", "data"))
+    try:
+        config = {WEIGHTS_FILE_ENTRY: weights.name}
+        return open_session(file, runtime, threads=threads, optimized=graph, config=config), load_outline(
+            graph
+        )
+    finally:
+        for written in (graph, weights):
+            written.unlink(missing_ok=True)
+
+
+def taking_turns(runtime: RuntimeKeys) -> RuntimeKeys:
+    """For sessions that run one after the other: each reuses the memory that the last has just freed.
+
+    It changes no result. Planning memory from the first run would allocate all of it again for the second.
+    """
+    if runtime.provider != CPU or runtime.session_options:
+        return runtime
+    return replace(runtime, session_options={_SHARED_ARENA: "1", "enable_mem_pattern": "0"})
+
+
 def require_provider(provider: str) -> None:
     installed = ort.get_available_providers()
     if provider not in installed:
@@ -149,6 +178,12 @@ def clean_message(error: BaseException) -> str:
 
 
 @cache
+def _make_shared_arena() -> None:
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
+
+
+@cache
 def _load_nvidia_libraries() -> None:
     """CUDA and cuDNN from pip lie in site-packages, where the system's loader does not look."""
     ort.preload_dlls()
@@ -162,6 +197,8 @@ def _session_options(runtime: RuntimeKeys, threads: int, config: Mapping[str, st
     options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     entries = {**runtime.session_options, **config}
+    if _SHARED_ARENA in entries:
+        _make_shared_arena()
     if runtime.provider != CPU:
         entries["session.record_ep_graph_assignment_info"] = "1"
     for option, typed in entries.items():

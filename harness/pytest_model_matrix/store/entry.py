@@ -29,6 +29,7 @@ from pytest_model_matrix.store.files import (
 )
 
 _ANY_WRITE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+BUILT = "built"  # the section of the assets that commands make
 ID_PATTERN = re.compile(r"[0-9a-f]{32}")
 
 # Fills a folder, and may return the checksums of the files it wrote, to save reading them again.
@@ -240,7 +241,8 @@ class Entry:
 
     def create(self, build: Build, label: str, cancel: threading.Event) -> None:
         self.discard()
-        draft = self._new_draft()
+        # Only a command can outlive the lock. Other builds spare the disk a folder, which is slow to remove.
+        draft = self._new_draft() if self.section == BUILT or self.drafts.exists() else self.drafts
         try:
             data = draft / self.data.name
             data.mkdir(parents=True)

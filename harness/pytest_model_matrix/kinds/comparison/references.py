@@ -16,7 +16,7 @@ from pytest_model_matrix.models.constants import AS_STORED, open_optimized_simul
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_outline, model_digest, runtime_fingerprint
 from pytest_model_matrix.models.proof import form_of
-from pytest_model_matrix.models.sessions import Session, open_session
+from pytest_model_matrix.models.sessions import Session, open_session, taking_turns
 from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.files import NEVER
 from pytest_model_matrix.store.locks import try_lock
@@ -35,7 +35,7 @@ class Reference:
     runtime: RuntimeKeys = AS_STORED
 
     def open(self, work: Workload, scratch: Path | None = None) -> Session:
-        """With `scratch`, a simulation may be optimized."""
+        """With `scratch`, it may be tuned for this work: no gate is held against its timing."""
         if self.target == "quant":
             return (
                 scratch and open_optimized_simulation(self.file, work.threads, scratch)
@@ -46,7 +46,9 @@ class Reference:
             form = form_of(load_outline(self.file))
             if form.integer or (form.qdq and form.quantized_weights):
                 raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
-        return open_session(self.file, self.runtime, threads=work.threads)
+        return open_session(
+            self.file, taking_turns(self.runtime) if scratch else self.runtime, threads=work.threads
+        )
 
     def runner(self, work: Workload, scratch: Path | None = None) -> Runner:
         return Runner(self.target, self.open(work, scratch), work)

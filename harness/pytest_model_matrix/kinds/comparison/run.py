@@ -24,17 +24,17 @@ from pytest_model_matrix.kinds.comparison.measurement import Measurement, measur
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.references import Reference
 from pytest_model_matrix.kinds.inputs import record_inputs
-from pytest_model_matrix.kinds.traits import users_sources
+from pytest_model_matrix.kinds.traits import is_timed, users_sources
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import float_nodes
 from pytest_model_matrix.models.kernels import PRODUCTS
-from pytest_model_matrix.models.keys import CPU
+from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
 from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
-from pytest_model_matrix.models.sessions import Session, open_session
+from pytest_model_matrix.models.sessions import Session, open_session, taking_turns
 
 _SAMPLES_PROFILED = 16
 
@@ -71,7 +71,7 @@ def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
     is_same_model = model_digest(file, context.cache) == model_digest(reference.file, context.cache)
     if is_same_model and keys.runtime() == reference.runtime:
         raise SetupError("'model' and 'reference' are one model, run in one way, so no comparison could fail")
-    session = open_session(file, keys.runtime(), threads=context.threads)
+    session = open_session(file, _runtime_of(keys), threads=context.threads)
     if keys.provider != CPU:
         _require_provider_ran(session, keys.provider, context)
     measured = measure(keys, samples, "model", session, [reference], context, allows_nan_inputs=True)
@@ -149,12 +149,17 @@ def _measure_int8(
     return subject, references, measured, int8_problems
 
 
+def _runtime_of(keys: ComparisonKeys) -> RuntimeKeys:
+    """That of the model under test. A gated timing is of the model as it would be deployed."""
+    return keys.runtime() if is_timed(keys) else taking_turns(keys.runtime())
+
+
 def _open_subject(keys: QuantKeys, context: Context, fingerprint: str) -> _Subject:
     cache = context.cache
     file = restricted_model(Path(keys.quant_model), keys.ops_to_quantize, cache)
     key = [fingerprint, model_digest(file, cache)]
     session, proof = proofs.open_proven(
-        file, keys.runtime(), threads=context.threads, cache=cache, key=key, scratch=context.out
+        file, _runtime_of(keys), threads=context.threads, cache=cache, key=key, scratch=context.out
     )
     return _Subject(file, session, proof)
 

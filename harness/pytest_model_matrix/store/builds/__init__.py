@@ -16,7 +16,7 @@ from pytest_model_matrix.store import upkeep
 from pytest_model_matrix.store.builds.reads import Journal, Reads
 from pytest_model_matrix.store.builds.recipes import executable_of, recipe_of, variable_of
 from pytest_model_matrix.store.cache import Cache
-from pytest_model_matrix.store.entry import Entry
+from pytest_model_matrix.store.entry import BUILT, Entry
 from pytest_model_matrix.store.files import replace_contents
 from pytest_model_matrix.store.keys import OUT_PLACEHOLDER, Asset
 from pytest_model_matrix.store.locks import locked
@@ -47,7 +47,7 @@ class Builder:
 
     def __post_init__(self) -> None:
         recipe = recipe_of(self.asset, self.uses, self.cache, self.root, self.cancel)
-        self._recipe = self.cache.computed_entry("built", recipe)
+        self._recipe = self.cache.computed_entry(BUILT, recipe)
         self._memo = self._recipe.root / "digests" / f"{self._recipe.id}.memo"
 
     def folder(self) -> Path:
@@ -64,7 +64,7 @@ class Builder:
                 raise SetupError(f"{error}\n\nIt is built in every run, offline too; {way_out}") from None
 
     def _shelf(self, number: int) -> Entry:
-        return self.cache.computed_entry("built", [self._recipe.id, number])
+        return self.cache.computed_entry(BUILT, [self._recipe.id, number])
 
     def _last_build(self) -> _LastBuild | None:
         try:
