@@ -138,7 +138,8 @@ def predict_all(
     side_by_side = not set(work.task.whole_metrics).isdisjoint(work.task.gated)
     timed = references[0] if keys.min_speedup is not None else None
     found: dict[str, Predictions] = {}
-    claimed, awaited, running = [], [], []
+    claimed: list[_Shared] = []
+    awaited, running = [], []
     with ExitStack() as locks:
         for reference in references:
             shared = _Shared(reference, keys, work, context.cache)
@@ -149,6 +150,10 @@ def predict_all(
                 awaited.append(shared)
             elif ready := ready or shared.find():
                 found[reference.target] = ready
+            elif context.decoded and reference.target != "quant" and not claimed:
+                # Other tests have this dataset, and would hold their slots idle while they waited for it.
+                found[reference.target] = shared.store(run([runner_of(reference)])[0][reference.target])
+                locks.close()
             else:
                 claimed.append(shared)
                 running.append(reference)
