@@ -143,7 +143,7 @@ CASES = {
     "golden": one_test(
         LAYERS, {"kind": "golden", **DEEP, "inputs": "in/inputs.npz", "expect": "in/expected.npz"}
     ),
-    "parity": one_test(LAYERS, {"kind": "parity", **DEEP}),
+    "parity": one_test(LAYERS, {"kind": "parity", **DEEP, "max_relative_error": 0.01}),
     "graph": one_test(
         LAYERS, {"kind": "graph", **DEEP, "passes": ["extended"], "expect": {"ops": {"Relu": 0}}}
     ),
