@@ -78,9 +78,8 @@ class Result(Struct, kw_only=True):
     peak_memory: int | None = None  # bytes
     output: str = ""  # the head and tail of the log
     log: str = ""  # the whole log's path
-    drifts_from: dict[
-        str, float
-    ] = {}  # of a test that did not pass: the numbers that max_drift still holds it to
+    # Of a test that did not pass: the numbers that max_drift still holds it to.
+    drifts_from: dict[str, float] = {}
     rerun_flags: list[str] = []  # of a test that is or may turn red: what pytest needs beside its node id
 
     @property

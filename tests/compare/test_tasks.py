@@ -252,7 +252,8 @@ def test_the_default_gate_passes_a_sound_model_and_fails_a_spoilt_one(run, name)
     assert "could not be made" not in spoilt["reason"]
     difference = spoilt["metrics"]["against"]["fp32"]
     assert difference["interval"][0] <= difference["loss"] <= difference["interval"][1]
-    assert sorted([fp32(run, name)["cached"], fp32(run, f"{name}_spoilt")["cached"]]) == [False, True]
+    if name != "own":  # whose tests do not wait for each other
+        assert sorted([fp32(run, name)["cached"], fp32(run, f"{name}_spoilt")["cached"]]) == [False, True]
     assert sound["metrics"]["int8_share"] == 1
 
 

@@ -36,7 +36,7 @@ class _Registered(NamedTuple):
     settings: TestEntry
 
 
-class _Source(NamedTuple):
+class _Discovery(NamedTuple):
     """What the tests from one call of a `discover` function have in common."""
 
     framework: str
@@ -46,7 +46,7 @@ class _Source(NamedTuple):
 
 
 def find_programs(tests: Mapping[str, TestEntry], tree: BuildTree, warn: Warn) -> Programs:
-    sources: dict[_Source, list[_Registered]] = defaultdict(list)
+    sources: dict[_Discovery, list[_Registered]] = defaultdict(list)
     seen = Counter[object]()
     is_catch2: dict[str, bool] = {}
     for name, settings in tests.items():
@@ -56,7 +56,7 @@ def find_programs(tests: Mapping[str, TestEntry], tree: BuildTree, warn: Warn) -
             # Each case may have a report file of its own.
             shared = tuple(re.sub(r"(--gtest_output=.*/).*", r"\1", word.replace(id, "")) for word in args)
             seen[it := (framework, command, shared, id)] += 1
-            sources[_Source(framework, command, shared, seen[it])].append(
+            sources[_Discovery(framework, command, shared, seen[it])].append(
                 _Registered(name, id, args, settings)
             )
 
@@ -107,7 +107,7 @@ def _as_catch2(name: str, words: list[str], tree: BuildTree, known: dict[str, bo
     return None
 
 
-def _entry(source: _Source, registered: list[_Registered], tree: BuildTree, found: Programs) -> TestEntry:
+def _entry(source: _Discovery, registered: list[_Registered], tree: BuildTree, found: Programs) -> TestEntry:
     """Raises ListingError unless the program lists just these cases. Adds each of them to `found`."""
     first = registered[0].settings
     env = names.bind(first.get("env", {}), names.with_variables)

@@ -94,12 +94,12 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def _activate(session: pytest.Session) -> "State":
     """pytest would rewrite the asserts of a plugin's every module: in each run, if it may write no .pyc."""
-    finders = sys.meta_path
-    sys.meta_path = [it for it in finders if not type(it).__module__.startswith("_pytest.")]
+    rewriters = [it for it in sys.meta_path if type(it).__module__.startswith("_pytest.")]
+    sys.meta_path[:] = [it for it in sys.meta_path if it not in rewriters]
     try:
         from pytest_model_matrix.plugin.session import activate
     finally:
-        sys.meta_path = finders
+        sys.meta_path[:0] = rewriters
     return activate(session)
 
 

@@ -12,7 +12,7 @@ from pytest_model_matrix.datasets.inputs import is_decoder_state, model_inputs
 from pytest_model_matrix.datasets.keys import DatasetKeys
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.errors import HarnessError
-from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload, results_of
+from pytest_model_matrix.kinds.comparison.outputs import TargetRunner, Workload, results_of
 from pytest_model_matrix.matrix.names import escape
 from pytest_model_matrix.models.sessions import Session
 from pytest_model_matrix.tasks import DEFAULT_TASK, open_task
@@ -88,7 +88,7 @@ def _first_block(keys: TaskKeys, samples: Samples, session: Session, *, is_score
     task.samples, task.is_scored, task.gated = samples, is_scored, ()
     outputs = task.choose_outputs(names) or names[:1]
     work = Workload(task, task.views(samples), len(samples), 1, 1, outputs, len(names) == 1, False, True)
-    runner = Runner("the model", session, work)
+    runner = TargetRunner("the model", session, work)
     first, *others = (runner.run(next(session.batches(view, 1, [0])))[0] for view in work.views)
     block = dataclasses.replace(first, other_sides=others)
     list(task.prepare(len(samples), lambda: block))

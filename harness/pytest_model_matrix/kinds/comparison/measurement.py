@@ -14,7 +14,7 @@ from pytest_model_matrix.display import table
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.kinds.comparison import ComparisonKeys, gates, written_limits
-from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload, choose_outputs, results_of
+from pytest_model_matrix.kinds.comparison.outputs import TargetRunner, Workload, choose_outputs, results_of
 from pytest_model_matrix.kinds.comparison.predictions import (
     Predictions,
     kept_pairs,
@@ -140,7 +140,7 @@ def measure(
         checks_all_outputs=keys.output is None,
         allows_nan_inputs=allows_nan_inputs,
     )
-    runner = Runner(subject, session, work)
+    runner = TargetRunner(subject, session, work)
 
     @functools.cache
     def first_block() -> Block:

@@ -11,6 +11,7 @@ import numpy as np
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.datasets.samples import Batch, Samples
 from pytest_model_matrix.errors import Failure, SetupError, suggest
+from pytest_model_matrix.kinds.comparison.replay import Outputs, Replay
 from pytest_model_matrix.models.sessions import Session
 from pytest_model_matrix.tasks.task import Block, Task
 
@@ -64,11 +65,12 @@ def matching_outputs(session: Session, work: Workload) -> list[str]:
     )
 
 
-class Runner:
-    """One target's session, which turns a batch into a checked block."""
+class TargetRunner:
+    """One model's session, which turns a batch into a checked block."""
 
-    def __init__(self, target: str, session: Session, work: Workload) -> None:
+    def __init__(self, target: str, session: Session, work: Workload, replay: Replay | None = None) -> None:
         self.target = target
+        self._replay = replay
         self.session = session
         self._work = work
         self._names = matching_outputs(session, work)
@@ -77,9 +79,13 @@ class Runner:
 
     def run(self, batch: Batch) -> tuple[Block, float]:
         """The block, and the seconds that the model took."""
-        started = time.perf_counter()
-        found = self.session.run(batch.feed, [*self._names, *self._others])
-        seconds = time.perf_counter() - started
+        names = [*self._names, *self._others]
+
+        def timed() -> Outputs:
+            started = time.perf_counter()
+            return self.session.run(batch.feed, names), time.perf_counter() - started
+
+        found, seconds = self._replay.outputs(batch.feed, names, timed) if self._replay else timed()
         for name in self._others:
             require_finite(
                 found[name], batch.indices, self._work.samples, f"the output {name!r} of {self.target}"

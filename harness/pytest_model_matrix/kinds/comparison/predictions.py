@@ -17,7 +17,13 @@ from pytest_model_matrix.datasets.inputs import Array, ModelInput, fixed_batch_s
 from pytest_model_matrix.datasets.samples import Batch, batches
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison.cores import in_order
-from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload, check_block, joined, require_no_nan
+from pytest_model_matrix.kinds.comparison.outputs import (
+    TargetRunner,
+    Workload,
+    check_block,
+    joined,
+    require_no_nan,
+)
 from pytest_model_matrix.kinds.comparison.stages import Stages
 from pytest_model_matrix.tasks.task import Block, Records, Values, as_records
 
@@ -85,7 +91,7 @@ class _Part:
 class _Recorder:
     """Gathers one target's records."""
 
-    def __init__(self, runner: Runner, work: Workload, scratch: Path) -> None:
+    def __init__(self, runner: TargetRunner, work: Workload, scratch: Path) -> None:
         self.runner = runner
         self.inputs = tuple(model_inputs(runner.session))
         self._work = work
@@ -136,7 +142,7 @@ class _Recorder:
 
 
 def predict(
-    runners: Sequence[Runner],
+    runners: Sequence[TargetRunner],
     work: Workload,
     scratch: Path,
     subject: str,

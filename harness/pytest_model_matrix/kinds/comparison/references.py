@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,8 +10,10 @@ from pytest_model_matrix.child.context import Context
 from pytest_model_matrix.datasets import dataset_digest
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison import ComparisonKeys
-from pytest_model_matrix.kinds.comparison.outputs import Runner, Workload
+from pytest_model_matrix.kinds.comparison.outputs import TargetRunner, Workload
 from pytest_model_matrix.kinds.comparison.predictions import Predictions, predict
+from pytest_model_matrix.kinds.comparison.replay import Replay
+from pytest_model_matrix.kinds.traits import users_sources
 from pytest_model_matrix.models.constants import AS_STORED, open_optimized_simulation, open_simulated
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_outline, model_digest, runtime_fingerprint
@@ -50,8 +52,10 @@ class Reference:
             self.file, taking_turns(self.runtime) if scratch else self.runtime, threads=work.threads
         )
 
-    def runner(self, work: Workload, scratch: Path | None = None) -> Runner:
-        return Runner(self.target, self.open(work, scratch), work)
+    def runner(
+        self, work: Workload, scratch: Path | None = None, replay: Replay | None = None
+    ) -> TargetRunner:
+        return TargetRunner(self.target, self.open(work, scratch), work, replay)
 
 
 @dataclass(frozen=True)
@@ -91,12 +95,24 @@ class _Shared:
 
         return Predictions.load(self.cache.computed(_SECTION, self._key, build, self._label), cached=not own)
 
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay(self.cache, self._key)
+
+    def store_replay(self, predictions: Predictions) -> Predictions:
+        self._require_unchanged()
+        self.replay.store(self._label)
+        return replace(predictions, cached=not self.replay.has_run)
+
     def _fill(self, folder: Path, predictions: Predictions) -> None:
+        self._require_unchanged()
+        predictions.move_to(folder)
+
+    def _require_unchanged(self) -> None:
         if self._present_key() != self._key:
             raise SetupError(
                 f"{self.reference.file} or {self.work.samples.source} changed while the test ran"
             )
-        predictions.move_to(folder)
 
     @property
     def _label(self) -> str:
@@ -119,7 +135,7 @@ class _Shared:
 
 def predict_all(
     keys: ComparisonKeys,
-    subject: Runner,
+    subject: TargetRunner,
     references: Sequence[Reference],
     work: Workload,
     context: Context,
@@ -127,12 +143,13 @@ def predict_all(
     """As `predict` gives. A reference that another test is computing is waited for last."""
     spare_cores = context.spare_cores if context.loan_file else None
 
-    def run(runners: Sequence[Runner]) -> tuple[dict[str, Predictions], dict[str, Records]]:
+    def run(runners: Sequence[TargetRunner]) -> tuple[dict[str, Predictions], dict[str, Records]]:
         return predict(runners, work, context.out, subject.target, context.stage, spare_cores)
 
-    def runner_of(reference: Reference) -> Runner:
+    def runner_of(reference: Reference) -> TargetRunner:
+        replay = replayed[reference.target].replay if reference.target in replayed else None
         # What a timing is gated against does not change with the size of the model.
-        return reference.runner(work, None if reference is timed else context.out)
+        return reference.runner(work, None if reference is timed else context.out, replay)
 
     context.stage("hashing the dataset and the references")
     side_by_side = not set(work.task.whole_metrics).isdisjoint(work.task.gated)
@@ -140,11 +157,15 @@ def predict_all(
     found: dict[str, Predictions] = {}
     claimed: list[_Shared] = []
     awaited, running = [], []
+    replayed: dict[str, _Shared] = {}
     with ExitStack() as locks:
         for reference in references:
             shared = _Shared(reference, keys, work, context.cache)
             # No key covers another provider's device and driver.
             if side_by_side or reference is timed or reference.runtime.provider != CPU:
+                running.append(reference)
+            elif users_sources(keys):
+                replayed[reference.target] = shared
                 running.append(reference)
             elif (ready := shared.find()) is None and not shared.claim(locks):
                 awaited.append(shared)
@@ -168,6 +189,8 @@ def predict_all(
         found |= predictions
         for shared in claimed:
             found[shared.reference.target] = shared.store(found[shared.reference.target])
+    for target, shared in replayed.items():
+        found[target] = shared.store_replay(found[target])
     for shared in awaited:
         context.stage("waiting for a reference that another test computes")
         reference = shared.reference
