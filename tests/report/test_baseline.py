@@ -8,7 +8,7 @@ import pytest
 from support.reports import comparison, night, result
 
 from pytest_model_matrix.child.context import Context
-from pytest_model_matrix.kinds.inputs import record_inputs
+from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.measures import Limit, Metric
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.report.baseline import changes_since

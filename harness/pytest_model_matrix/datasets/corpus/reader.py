@@ -9,7 +9,7 @@ from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.datasets.lines import reading
 from pytest_model_matrix.datasets.samples import Samples
-from pytest_model_matrix.datasets.table.files import open_table, parquet_files
+from pytest_model_matrix.datasets.table.formats import open_table, parquet_files
 from pytest_model_matrix.datasets.tokenizer import TextEncoder
 from pytest_model_matrix.datasets.tokens import TokenSamples
 from pytest_model_matrix.errors import SetupError

@@ -11,14 +11,14 @@ from typing import cast
 import numpy as np
 
 from pytest_model_matrix.datasets.images import Images
-from pytest_model_matrix.datasets.images.listing import PictureList
+from pytest_model_matrix.datasets.images.picture_list import PictureList
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, fit
 from pytest_model_matrix.datasets.labels import Labels, read_classes
 from pytest_model_matrix.datasets.lines import reading
 from pytest_model_matrix.datasets.pictures import SUFFIXES, open_picture, pixels_at, resized_size
 from pytest_model_matrix.datasets.rows import only_input, prepare
 from pytest_model_matrix.datasets.samples import Samples
-from pytest_model_matrix.datasets.table.files import open_table, parquet_files
+from pytest_model_matrix.datasets.table.formats import open_table, parquet_files
 from pytest_model_matrix.errors import SetupError, suggest
 from pytest_model_matrix.store.digests import key_digest
 from pytest_model_matrix.store.files import replace_contents, stamp_of

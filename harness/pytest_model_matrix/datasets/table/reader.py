@@ -13,7 +13,7 @@ from pytest_model_matrix.datasets.rows import only_input
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.datasets.table import Table
 from pytest_model_matrix.datasets.table.cells import no_column, positions_of
-from pytest_model_matrix.datasets.table.files import open_table
+from pytest_model_matrix.datasets.table.formats import open_table
 from pytest_model_matrix.errors import SetupError
 
 

@@ -9,7 +9,7 @@ from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.datasets.labels import read_classes
 from pytest_model_matrix.datasets.lines import shorten
 from pytest_model_matrix.datasets.samples import Samples
-from pytest_model_matrix.datasets.table.files import open_table
+from pytest_model_matrix.datasets.table.formats import open_table
 from pytest_model_matrix.datasets.text import Text
 from pytest_model_matrix.datasets.tokenizer import TextEncoder
 from pytest_model_matrix.datasets.tokens import TokenSamples

@@ -23,7 +23,7 @@ from pytest_model_matrix.kinds.comparison.diagnosis.inquiry import Inquiry
 from pytest_model_matrix.kinds.comparison.measurement import Measurement, measure
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.references import Reference
-from pytest_model_matrix.kinds.inputs import record_inputs
+from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.kinds.traits import is_timed, users_sources
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs

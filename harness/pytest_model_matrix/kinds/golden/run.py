@@ -16,7 +16,7 @@ from pytest_model_matrix.graphs.tensors import Tolerance, leaves, read_arrays, r
 from pytest_model_matrix.kinds.golden import Expected, GoldenKeys
 from pytest_model_matrix.kinds.golden.expectations import Judge, Known
 from pytest_model_matrix.kinds.golden.records import Recording, find_data_sets, read_values
-from pytest_model_matrix.kinds.inputs import record_inputs
+from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.models.sessions import Session, open_session
 
 _DEFAULT = Tolerance(rtol=1e-4, atol=1e-6)

@@ -15,7 +15,7 @@ from pytest_model_matrix.graphs.feeds import random_feeds
 from pytest_model_matrix.graphs.model_file import ModelFile, open_source, validity_problem
 from pytest_model_matrix.kinds.graph import LEVELS, GraphKeys
 from pytest_model_matrix.kinds.graph.structure import nodes_of, structure_problems
-from pytest_model_matrix.kinds.inputs import record_inputs
+from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.models.kernels import QDQ_OPS
 from pytest_model_matrix.models.onnx_files import external_locations, load_model
 from pytest_model_matrix.models.proto import all_nodes

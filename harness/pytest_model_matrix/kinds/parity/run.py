@@ -9,8 +9,8 @@ from pytest_model_matrix.graphs.agreement import Agreement, outputs_of, require_
 from pytest_model_matrix.graphs.backends import Backend, open_backend, session_backend
 from pytest_model_matrix.graphs.feeds import random_feeds
 from pytest_model_matrix.graphs.model_file import ModelFile, open_source
-from pytest_model_matrix.kinds.inputs import record_inputs
 from pytest_model_matrix.kinds.parity import ParityKeys, runtime_of
+from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.proto import all_nodes
 

@@ -15,7 +15,7 @@ from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.kinds.comparison.diagnosis import run_experiments
 from pytest_model_matrix.kinds.comparison.outputs import non_finite
 from pytest_model_matrix.kinds.comparison.remarks import subset_remarks
-from pytest_model_matrix.kinds.inputs import record_inputs
+from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.kinds.save import SaveKeys
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
