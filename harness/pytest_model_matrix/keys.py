@@ -5,6 +5,9 @@ The reader converts each YAML scalar by the type of its field: `str` stays as ty
 a single item. `Any` takes numbers and booleans for what they look like.
 """
 
+import fnmatch
+import re
+from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -59,3 +62,9 @@ Fraction = Annotated[Share, Meta(ge=0, le=1)]
 
 # A null value removes the variable.
 Environment = dict[str, str | None]
+
+
+@lru_cache(maxsize=1024)
+def wildcard(pattern: str) -> re.Pattern[str]:
+    """Only `*` and `?` are special, since the names of tests and of nodes hold brackets."""
+    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))

@@ -1,12 +1,11 @@
 """Where a test's keys come from, besides the test itself: defaults, templates and overrides."""
 
-import fnmatch
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 from pytest_model_matrix.errors import suggest
+from pytest_model_matrix.keys import wildcard
 from pytest_model_matrix.matrix import nodes
 from pytest_model_matrix.matrix.converter import Converter
 from pytest_model_matrix.matrix.definitions import Layer
@@ -25,12 +24,6 @@ class Conditional:
     layer: Layer
     guard: Node | None = None
     is_default: bool = False
-
-
-@lru_cache(maxsize=1024)
-def wildcard(pattern: str) -> re.Pattern[str]:
-    """Only `*` and `?` are special, so that `quant2[resnet50]` matches itself."""
-    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
 
 
 def is_wildcard(pattern: str) -> bool:

@@ -8,8 +8,9 @@ from typing import TypeVar
 from msgspec import structs
 
 from pytest_model_matrix.errors import suggest
+from pytest_model_matrix.keys import wildcard
 from pytest_model_matrix.matrix.definitions import TIES, Test, place_of
-from pytest_model_matrix.matrix.layers import could_match, is_wildcard, wildcard
+from pytest_model_matrix.matrix.layers import could_match, is_wildcard
 from pytest_model_matrix.matrix.nodes import Problems
 
 T = TypeVar("T", bound=Hashable)

@@ -142,9 +142,8 @@ def open_and_outline(
     graph, weights = (scratch / f"running-{os.urandom(4).hex()}.{it}" for it in ("onnx", "data"))
     try:
         config = {WEIGHTS_FILE_ENTRY: weights.name}
-        return open_session(file, runtime, threads=threads, optimized=graph, config=config), load_outline(
-            graph
-        )
+        session = open_session(file, runtime, threads=threads, optimized=graph, config=config)
+        return session, load_outline(graph)
     finally:
         for written in (graph, weights):
             written.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ _MEMORY_MARGIN = 4
 
 
 def in_order(
-    jobs: Iterator[Callable[[], T]], spare_cores: Callable[[], int], is_worthwhile: Callable[[], bool]
+    jobs: Iterator[Callable[[], T]], spare_cores: Callable[[], int] | None, is_worthwhile: Callable[[], bool]
 ) -> Iterator[T]:
     """Each job's result, or the first fault, as if they had run one after the other.
 
@@ -31,7 +31,7 @@ def in_order(
     started = monotonic()
     for job in jobs:
         yield job()
-        if monotonic() - started > _ALONE_SECONDS and is_worthwhile():
+        if spare_cores and monotonic() - started > _ALONE_SECONDS and is_worthwhile():
             yield from _side_by_side(jobs, spare_cores)
 
 

@@ -189,9 +189,9 @@ def predict(
             start, steps = indices.stop, max(1, min(int(steps * room), 4 * steps, _MOST_BATCHES))
 
     def is_worthwhile() -> bool:
-        return bool(spare_cores) and max(it.quickest_run for it in recorders.values()) >= _LONG_RUN_SECONDS
+        return max(it.quickest_run for it in recorders.values()) >= _LONG_RUN_SECONDS
 
-    for parts, pairs in in_order(jobs(), spare_cores or (lambda: 0), is_worthwhile):
+    for parts, pairs in in_order(jobs(), spare_cores, is_worthwhile):
         for target, part in parts.items():
             recorders[target].add(part)
             given[target] = part.values / len(part.trace)

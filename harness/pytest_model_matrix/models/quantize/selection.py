@@ -1,9 +1,9 @@
 """Which nodes get quantized."""
 
 from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
 
 from pytest_model_matrix.errors import Failure, suggest
+from pytest_model_matrix.keys import wildcard
 from pytest_model_matrix.models.proto import GraphProto, NodeProto, TensorProto, all_nodes
 from pytest_model_matrix.models.quantize import Derivation
 from pytest_model_matrix.models.quantize.bodies import inner_layers
@@ -74,10 +74,9 @@ def choose_nodes(graph: GraphProto, op_types: frozenset[str], derivation: Deriva
 
 
 def matching_nodes(pattern: str, names: Collection[str]) -> list[str]:
-    """Exporters put brackets in names, so only `*` and `?` are wild."""
     if pattern in names:
         return [pattern]
-    return [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
+    return list(filter(wildcard(pattern).match, names))
 
 
 def _only_gains_rounding(node: NodeProto, stored: dict[str, TensorProto]) -> bool:
