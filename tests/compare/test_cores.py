@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 import pytest
 from PIL import Image
-from support import models
 from support.datasets import model_input
 from support.processes import wait_until
 
@@ -19,8 +18,6 @@ from pytest_model_matrix.datasets import labels, open_dataset
 from pytest_model_matrix.datasets.images import Images, reader
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.kinds.comparison import cores, predictions
-from pytest_model_matrix.models import constants
-from pytest_model_matrix.models.keys import RuntimeKeys
 
 PATIENCE = 60
 
@@ -146,27 +143,3 @@ def test_a_picture_is_decoded_once_for_all_tests_until_it_changes(tmp_path, monk
     assert read(6).shape == (1, 3, 6, 6)
     Image.new("RGB", (9, 9), "blue").save(picture)
     assert read(4)[0, :, 0, 0].tolist() == [0, 0, 1]
-
-
-@pytest.fixture
-def convolutions(tmp_path, monkeypatch):
-    monkeypatch.setattr(constants, "_MANY_WEIGHTS", 1)
-    random = np.random.default_rng(0)
-    feed = {"x": random.random((4, 16, 8, 8), np.float32)}
-    graph = (
-        "g (float[n, 16, 8, 8] x) => (float[n, 16, 4, 4] y) { a = Conv(x, v)  b = Relu(a)  y = Conv(b, w) }"
-    )
-    weights = {name: random.normal(0, 0.1, (16, 16, 3, 3)).astype(np.float32) for name in "vw"}
-    float_model = models.save_text_model(tmp_path / "float.onnx", graph, **weights)
-    return models.quantize_static(float_model, tmp_path / "qdq.onnx", feed), feed
-
-
-def test_the_optimized_simulation_rounds_as_the_stored_model_does(convolutions, tmp_path):
-    model, feed = convolutions
-    found = constants.open_optimized_simulation(model, 1, tmp_path).run(feed)["y"]
-    assert np.mean(found == models.plain_outputs(model, feed, optimized=False)) > 0.99
-
-
-def test_it_is_refused_if_the_optimizer_makes_an_integer_kernel(convolutions, tmp_path, monkeypatch):
-    monkeypatch.setattr(constants, "_UNFUSED", RuntimeKeys())
-    assert constants.open_optimized_simulation(convolutions[0], 1, tmp_path) is None

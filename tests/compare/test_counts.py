@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import models
 
-from pytest_model_matrix.models.constants import open_simulated
+from pytest_model_matrix.models.simulation import open_simulated
 from pytest_model_matrix.tasks.classification.intervals import paired_interval, samples_needed
 
 

@@ -1,9 +1,18 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import models
 
-from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.errors import Failure, SetupError
+from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model, load_outline
+from pytest_model_matrix.models.proof import open_and_prove
+from pytest_model_matrix.models.sessions import open_file, taking_turns
+
+TAKING_TURNS = taking_turns(RuntimeKeys())
+FEED = {"x": np.random.default_rng(0).integers(0, 600, 8)}
 
 
 @pytest.fixture
@@ -27,3 +36,57 @@ def test_a_damaged_file_is_refused(file, damage):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(SetupError, match="is not an ONNX model"):
         load_outline(file)
+
+
+@pytest.fixture
+def large(tmp_path):
+    """Of its weights, a lookup's and a product's may be mapped, and that of the sum may not."""
+    layers = "a = Gather(table, x)  b = MatMul(a, w)  c = ReduceSum(summed)  y = Add(b, c)"
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(size=(600, 600)).astype(np.float32) for name in ("table", "w", "summed")}
+    graph = f"g (int64[n] x) => (float[n, 600] y) {{ {layers} }}"
+    return models.save_text_model(tmp_path / "large.onnx", graph, **weights)
+
+
+def behind_a_link(source, path):
+    path.symlink_to(source)
+    return path
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda source, _: source,
+        behind_a_link,
+        models.quantize_dynamic,
+        lambda source, path: models.quantize_static(source, path, FEED),
+        models.with_external_weights,
+    ],
+)
+def test_mapped_weights_give_the_same_bits_and_the_same_proof(large, tmp_path, form):
+    (tmp_path / "other").mkdir()
+    model = form(large, tmp_path / "other/form.onnx")
+    session, proof = open_and_prove(model, TAKING_TURNS, 1, tmp_path)
+    assert np.array_equal(session.run(FEED)["y"], models.plain_outputs(model, FEED))
+    assert proof == open_and_prove(model, RuntimeKeys(), 1, tmp_path)[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("runtime", "is_mapped"), [(TAKING_TURNS, True), (RuntimeKeys(), False)])
+def test_only_sessions_that_take_turns_map_their_weights(large, runtime, is_mapped):
+    session = open_file(large, runtime, 1)
+    assert (str(large) in Path("/proc/self/maps").read_text()) == is_mapped
+    assert session.name == "large.onnx"
+
+
+@pytest.mark.parametrize("change", [lambda it: it[:-4], lambda it: it + bytes(4)])
+def test_a_weight_of_the_wrong_size_is_refused_as_it_is_in_the_file(large, tmp_path, change):
+    model = load_model(large)
+    model.graph.initializer[0].raw_data = change(model.graph.initializer[0].raw_data)
+    large.write_bytes(model.SerializeToString())
+    messages = []
+    for runtime in (TAKING_TURNS, RuntimeKeys()):
+        with pytest.raises(Failure, match="cannot load large") as caught:
+            open_file(large, runtime, 1)
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]

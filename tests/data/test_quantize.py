@@ -17,13 +17,13 @@ from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.errors import Failure, SetupError
 from pytest_model_matrix.keys import KeyProblem
 from pytest_model_matrix.models import onnx_files
-from pytest_model_matrix.models.constants import open_simulated
 from pytest_model_matrix.models.kernels import INTEGER_PRODUCTS, count_kernels
 from pytest_model_matrix.models.quantize import DerivedModel, Quantize
 from pytest_model_matrix.models.quantize.calibration import Histogram
 from pytest_model_matrix.models.quantize.run import run
 from pytest_model_matrix.models.recipe import recipe_of
 from pytest_model_matrix.models.sessions import open_session
+from pytest_model_matrix.models.simulation import open_simulated
 from pytest_model_matrix.store.cache import Cache
 
 IMAGES, LABELS = models.noisy_images(60)

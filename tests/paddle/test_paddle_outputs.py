@@ -9,12 +9,12 @@ import pytest
 from support.paddle import converted
 
 from pytest_model_matrix import machine
-from pytest_model_matrix.models.constants import open_simulated
 from pytest_model_matrix.models.kernels import count_kernels
 from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.paddle.run import signed_weights_saturate
 from pytest_model_matrix.models.sessions import open_session
+from pytest_model_matrix.models.simulation import open_simulated
 
 FLOAT = ["ernie", "googlenet", "mobilenetv1", "mobilenetv2", "resnet", "vgg"]
 QAT = [

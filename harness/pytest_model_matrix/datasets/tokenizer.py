@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from pytest_model_matrix.datasets.keys import TokenizerKeys
-from pytest_model_matrix.datasets.lines import read_lines
+from pytest_model_matrix.datasets.lines import read_lines, reading
 from pytest_model_matrix.errors import SetupError, needs_extra
 
 with needs_extra("text", "tokenizers>=1.0"):
@@ -61,12 +62,14 @@ class TextEncoder:
 
 
 def _load(keys: TokenizerKeys) -> Tokenizer:
-    lines = [line.text for line in read_lines(keys.tokenizer)]
     if not keys.tokenizer.lower().endswith(".json"):
-        return _bert_tokenizer([line.rstrip(" \t\r\n") for line in lines], keys.lowercase)
+        tokens = [line.text.rstrip(" \t\r\n") for line in read_lines(keys.tokenizer)]
+        return _bert_tokenizer(tokens, keys.lowercase)
     if keys.lowercase is not None:
         raise ValueError("'lowercase' is for a vocab.txt; a tokenizer.json has its own setting")
-    return Tokenizer.from_str("".join(lines))
+    with reading(keys.tokenizer, "UTF-8 text"):
+        text = Path(keys.tokenizer).read_text(encoding="utf-8-sig")
+    return Tokenizer.from_str(text)
 
 
 def _bert_tokenizer(tokens: list[str], lowercase: bool | None) -> Tokenizer:

@@ -9,7 +9,7 @@ import onnx.parser
 
 from pytest_model_matrix.errors import SetupError, suggest
 from pytest_model_matrix.models.keys import RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.onnx_files import load_model, load_outline
 from pytest_model_matrix.models.proto import all_nodes
 from pytest_model_matrix.models.sessions import Session, open_and_save
 
@@ -24,8 +24,8 @@ class ModelFile:
     model: onnx.ModelProto  # without its external weights
 
     @classmethod
-    def read(cls, file: Path) -> "ModelFile":
-        return cls(file, load_model(file, weights=False))
+    def read(cls, file: Path, *, as_outline: bool = False) -> "ModelFile":
+        return cls(file, load_outline(file) if as_outline else load_model(file, weights=False))
 
     @property
     def inputs(self) -> dict[str, onnx.ValueInfoProto]:
@@ -49,10 +49,10 @@ class ModelFile:
         return open_and_save(self.file, self.model, runtime, file, threads)
 
 
-def open_source(model: str | None, graph: str | None, out: Path) -> ModelFile:
+def open_source(model: str | None, graph: str | None, out: Path, *, as_outline: bool = False) -> ModelFile:
     """A graph given as text is saved in `out`, so that everything after this deals with files."""
     if model is not None:
-        return ModelFile.read(Path(model))
+        return ModelFile.read(Path(model), as_outline=as_outline)
     source = ModelFile(out / "graph.onnx", parse_graph(graph or ""))
     source.file.write_bytes(source.model.SerializeToString())
     return source

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.users import UserFormat
 from pytest_model_matrix.keys import Keys
 from pytest_model_matrix.kinds import BUILTIN_KINDS, Kind
@@ -27,13 +28,18 @@ def traits_of(kind: Kind, keys: Keys) -> Traits:
     return Traits(
         is_repeatable=True,
         # An option such as session.set_denormal_as_zero acts once, on the whole process.
-        leaves_no_trace=not any(it.session_options for it in runtimes),
+        leaves_no_trace=not (any(it.session_options for it in runtimes) or has_own_arena(keys)),
         borrows_cores=isinstance(keys, ComparisonKeys),
     )
 
 
 def is_timed(keys: Keys) -> bool:
     return isinstance(keys, ComparisonKeys) and keys.min_speedup is not None
+
+
+def has_own_arena(keys: Keys) -> bool:
+    """A corpus gives feeds of one shape, whose outputs are most of the memory."""
+    return isinstance(keys, ComparisonKeys) and isinstance(keys.dataset, Corpus)
 
 
 def users_sources(keys: Keys) -> list[str]:

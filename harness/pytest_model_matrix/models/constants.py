@@ -1,29 +1,22 @@
-"""The tensors that a graph computes from its weights alone, and a QDQ model run in float with them."""
+"""The tensors that a graph computes from its weights alone."""
 
-import math
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.models.kernels import QDQ_OPS, holds_integers
+from pytest_model_matrix.models.kernels import QDQ_OPS
 from pytest_model_matrix.models.keys import RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_model, load_outline
 from pytest_model_matrix.models.proto import (
     GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
     all_graphs,
-    all_nodes,
     subgraphs,
 )
-from pytest_model_matrix.models.sessions import Session, open_and_outline, open_session, taking_turns
+from pytest_model_matrix.models.sessions import open_session, taking_turns
 
 AS_STORED = taking_turns(RuntimeKeys(level="off"))
-_UNFUSED = RuntimeKeys(session_options={**AS_STORED.session_options, "session.disable_quant_qdq": "1"})
-_MANY_WEIGHTS = 1 << 19  # with fewer, there are too few channels for the quicker convolutions
 ELEMENT_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16}
 
 # What exporters put between a stored weight and its reader.
@@ -95,56 +88,3 @@ def prune(graph: GraphProto) -> None:
         for position in reversed(range(len(entries))):
             if entries[position].name in unused:
                 del entries[position]
-
-
-def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Session | None:
-    """The simulation on quicker float convolutions, which sum in another order.
-
-    None where it gains nothing, and unless the graph that runs has every rounding and no integer kernel.
-    """
-    stored = load_outline(file)
-    if sum(math.prod(it.dims) for it in stored.graph.initializer) < _MANY_WEIGHTS or stored.functions:
-        return None
-    if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
-        return None
-    with suppress(Failure):
-        session, running = open_and_outline(file, _UNFUSED, threads, scratch)
-        if _roundings(running) == _roundings(stored) and not any(
-            map(holds_integers, all_nodes(running.graph))
-        ):
-            return session
-    return None
-
-
-def _roundings(model: ModelProto) -> list[str]:
-    """The tensors that it quantizes as it runs. Those of weights may be folded into constants."""
-    constants = Constants(model.graph)
-    rounded = (node.output[0] for node in all_nodes(model.graph) if node.op_type == "QuantizeLinear")
-    return sorted(name for name in rounded if name not in constants)
-
-
-def open_simulated(file: Path, threads: int, *, many_runs: bool = True) -> Session:
-    """Always on the CPU with optimization off, as any other setting may fuse nodes into integer kernels.
-
-    Run as stored, a model dequantizes all its weights for every batch. For `many_runs` that is done once,
-    and the weights are fed as inputs. As initializers they would be repacked, which changes the rounding.
-    """
-    if not many_runs:
-        return open_session(file, AS_STORED, threads=threads)
-    model = load_model(file, weights=False)
-    graph = model.graph
-    constants = Constants(graph)
-    readers = (node for node in graph.node if not any(name in constants for name in node.output))
-    names = sorted({name for node in readers for name in node.input if name in constants.dequantized})
-    weights = constants.evaluate(names, model, file)
-    for position in reversed(range(len(graph.node))):
-        if any(name in weights for name in graph.node[position].output):
-            del graph.node[position]
-    for name, values in weights.items():
-        add_input(graph, name, values.dtype.name)
-    prune(graph)
-    session = open_session(
-        model.SerializeToString(), AS_STORED, threads=threads, name=file.name, weights_folder=file.parent
-    )
-    session.bind(weights)
-    return session

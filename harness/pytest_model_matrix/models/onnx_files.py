@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -11,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from pytest_model_matrix import machine
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.models.outline import read_outline
+from pytest_model_matrix.models.outline import read_outline, read_pointing_at_weights
 from pytest_model_matrix.models.proto import (
     ModelProto,
     NodeProto,
@@ -24,6 +25,7 @@ from pytest_model_matrix.store.cache import Cache, remember
 from pytest_model_matrix.store.files import Stamp, describe_wrong_file, stamp_of
 
 _QUICK_TO_READ = 256 * 1024  # bytes; for a smaller model, a cache entry would cost more than it saves
+_WORTH_MAPPING = 1 << 20
 _MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
 _SMALL_TENSOR = 1024  # values; shape inference may need to read one of these
 _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime chooses kernels
@@ -46,6 +48,19 @@ def load_model(path: str | Path, *, weights: bool = True) -> ModelProto:
 def load_outline(path: str | Path) -> ModelProto:
     """A model to look at, and not to run or save: its large weights have their shapes, but no values."""
     return _parsed(_existing(path), read_outline)
+
+
+def pointing_at_weights(file: Path) -> bytes | None:
+    """The model for onnxruntime to load with its weights mapped from `file`, where it would copy them twice.
+
+    None where that gains nothing, or the file is in doubt.
+    """
+    with suppress(OSError, ValueError, DecodeError):
+        if _WORTH_MAPPING < file.stat().st_size < _MAX_INLINE_BYTES and file.suffix == ".onnx":
+            model = read_pointing_at_weights(file)
+            if external_locations(model) == [file.name]:
+                return model.SerializeToString()
+    return None
 
 
 def _parsed(path: Path, read: Callable[[Path], ModelProto]) -> ModelProto:

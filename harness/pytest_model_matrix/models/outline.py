@@ -9,9 +9,12 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from pytest_model_matrix.models.proto import GraphProto, ModelProto, TensorProto
+from pytest_model_matrix.models.kernels import PRODUCTS, QDQ_OPS
+from pytest_model_matrix.models.proto import GraphProto, ModelProto, TensorProto, all_nodes
 
 _LARGE = 1 << 16  # bytes
+# A weight lies at any address in its file. These kernels compute the same wherever that is.
+_ANY_ALIGNMENT = PRODUCTS | QDQ_OPS | {"Cast", "Gather", "Transpose"}
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 
@@ -20,13 +23,41 @@ def read_outline(file: Path) -> ModelProto:
     """Raises DecodeError."""
     if file.stat().st_size < _LARGE:
         return ModelProto.FromString(file.read_bytes())
-    with file.open("rb") as source, mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        model = ModelProto()
-        for graph in _merge_but(model, ModelProto.GRAPH_FIELD_NUMBER, contents, range(len(contents))):
-            for tensor in _merge_but(model.graph, GraphProto.INITIALIZER_FIELD_NUMBER, contents, graph):
-                left_out = TensorProto.RAW_DATA_FIELD_NUMBER if len(tensor) > _LARGE else None
-                _merge_but(model.graph.initializer.add(), left_out, contents, tensor)
+    with _mapped(file) as contents:
+        return _split(contents)[0]
+
+
+def read_pointing_at_weights(file: Path) -> ModelProto:
+    """The same model, whose large weights are external data that lie in `file` itself. Raises DecodeError."""
+    with _mapped(file) as contents:
+        model, weights = _split(contents)
+        nodes = (node for node in all_nodes(model.graph) if node.op_type not in _ANY_ALIGNMENT)
+        copied = {name for node in nodes for name in node.input}
+        for tensor, span in weights:
+            if tensor.name in copied or tensor.data_location or tensor.external_data:
+                tensor.raw_data = contents[span.start : span.stop]
+            else:
+                tensor.data_location = TensorProto.EXTERNAL
+                for key, value in {"location": file.name, "offset": span.start, "length": len(span)}.items():
+                    tensor.external_data.add(key=key, value=str(value))
         return model
+
+
+def _mapped(file: Path) -> mmap.mmap:
+    with file.open("rb") as source:
+        return mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _split(contents: mmap.mmap) -> tuple[ModelProto, list[tuple[TensorProto, range]]]:
+    """The outline, and where the values lie that its tensors lack."""
+    model, weights = ModelProto(), []
+    for graph in _merge_but(model, ModelProto.GRAPH_FIELD_NUMBER, contents, range(len(contents))):
+        for span in _merge_but(model.graph, GraphProto.INITIALIZER_FIELD_NUMBER, contents, graph):
+            tensor = model.graph.initializer.add()
+            left_out = TensorProto.RAW_DATA_FIELD_NUMBER if len(span) > _LARGE else None
+            if values := _merge_but(tensor, left_out, contents, span):
+                weights.append((tensor, values[-1]))  # in protobuf, a field's last value wins
+    return model, weights
 
 
 def _merge_but(

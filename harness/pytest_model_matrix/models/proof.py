@@ -24,7 +24,13 @@ from pytest_model_matrix.models.onnx_files import load_outline
 from pytest_model_matrix.models.packed import PackedProbe
 from pytest_model_matrix.models.proto import ModelProto, all_nodes, node_label
 from pytest_model_matrix.models.recipe import Recipe, recipe_of
-from pytest_model_matrix.models.sessions import CompiledGraph, Session, open_and_outline, open_session
+from pytest_model_matrix.models.sessions import (
+    CompiledGraph,
+    Session,
+    open_and_outline,
+    open_file,
+    open_session,
+)
 from pytest_model_matrix.store.cache import Cache, remember
 
 # What the optimizer adds to the name of a node that it rewrites.
@@ -89,7 +95,7 @@ def open_proven(
 
     # No key covers another provider's device and driver.
     proof = remember(cache, "kernels", [key, runtime], prove, Proof) if runtime.provider == CPU else prove()
-    return opened[0] if opened else open_session(file, runtime, threads=threads), proof
+    return opened[0] if opened else open_file(file, runtime, threads), proof
 
 
 def read_proof(

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,12 @@ from pytest_model_matrix.internals.of_onnxruntime import NATIVE_ERRORS
 from pytest_model_matrix.machine import usable_cores
 from pytest_model_matrix.models.config_entries import entry_problem
 from pytest_model_matrix.models.keys import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import external_locations, load_outline, without_links
+from pytest_model_matrix.models.onnx_files import (
+    external_locations,
+    load_outline,
+    pointing_at_weights,
+    without_links,
+)
 from pytest_model_matrix.models.proto import ModelProto, TensorProto
 
 _LEVELS: dict[Level, Any] = {
@@ -30,6 +35,9 @@ _LEVELS: dict[Level, Any] = {
 }
 _NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 _SHARED_ARENA = "session.use_env_allocators"
+# Planning memory from the first run would allocate all of it again for the second.
+_TAKING_TURNS = {_SHARED_ARENA: "1", "enable_mem_pattern": "0"}
+_arena_settings: dict[str, int] = {}
 _FATAL_ONLY = 4  # errors reach us as exceptions, so the log need not repeat them
 
 # onnxruntime's Python layer raises the plain ones.
@@ -127,6 +135,20 @@ def open_session(
     return session
 
 
+def open_file(file: Path, runtime: RuntimeKeys, threads: int) -> Session:
+    return _open_mapped(file, runtime, threads) or open_session(file, runtime, threads=threads)
+
+
+def _open_mapped(file: Path, runtime: RuntimeKeys, threads: int, **settings: Any) -> Session | None:
+    takes_turns = runtime.provider == CPU and _TAKING_TURNS.items() <= runtime.session_options.items()
+    if takes_turns and (model := pointing_at_weights(file)):
+        with suppress(Failure):  # only the file as it is may be blamed
+            return open_session(
+                model, runtime, threads=threads, name=file.name, weights_folder=file.parent, **settings
+            )
+    return None
+
+
 def open_and_save(file: Path, stored: ModelProto, runtime: RuntimeKeys, saved: Path, threads: int) -> Session:
     """Open `file`, which holds `stored`, and write to `saved` the model as that session runs it."""
     # Otherwise the new file would point at weights that lie beside the old one.
@@ -135,14 +157,16 @@ def open_and_save(file: Path, stored: ModelProto, runtime: RuntimeKeys, saved: P
 
 
 def open_and_outline(
-    file: Path, runtime: RuntimeKeys, threads: int, scratch: Path
+    file: Path, runtime: RuntimeKeys, threads: int, scratch: Path, *, folds_weights: bool = False
 ) -> tuple[Session, ModelProto]:
-    """The session, and the graph that it runs."""
+    """The session, and the graph that it runs. With `folds_weights`, few of its weights are the file's."""
     # With its weights apart, the graph is quick to read and may exceed protobuf's 2 GB.
     graph, weights = (scratch / f"running-{os.urandom(4).hex()}.{it}" for it in ("onnx", "data"))
     try:
-        config = {WEIGHTS_FILE_ENTRY: weights.name}
-        session = open_session(file, runtime, threads=threads, optimized=graph, config=config)
+        apart = {WEIGHTS_FILE_ENTRY: weights.name}
+        # Left where they are, mapped weights are not written again.
+        session = _open_mapped(file, runtime, threads, optimized=graph, config=apart if folds_weights else {})
+        session = session or open_session(file, runtime, threads=threads, optimized=graph, config=apart)
         return session, load_outline(graph)
     finally:
         for written in (graph, weights):
@@ -152,11 +176,19 @@ def open_and_outline(
 def taking_turns(runtime: RuntimeKeys) -> RuntimeKeys:
     """For sessions that run one after the other: each reuses the memory that the last has just freed.
 
-    It changes no result. Planning memory from the first run would allocate all of it again for the second.
+    `open_file` also maps their weights, where onnxruntime would copy them. Neither changes a result.
     """
     if runtime.provider != CPU or runtime.session_options:
         return runtime
-    return replace(runtime, session_options={_SHARED_ARENA: "1", "enable_mem_pattern": "0"})
+    return replace(runtime, session_options=_TAKING_TURNS)
+
+
+def expect_one_shape() -> None:
+    """Before this process's first session: the shared arena then grows by exactly what is asked for.
+
+    In blocks that double, small tensors take the place of large ones. Exact ones pile up if feeds vary.
+    """
+    _arena_settings["arena_extend_strategy"] = 1
 
 
 def require_provider(provider: str) -> None:
@@ -179,7 +211,7 @@ def clean_message(error: BaseException) -> str:
 @cache
 def _make_shared_arena() -> None:
     memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
-    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(_arena_settings))
 
 
 @cache

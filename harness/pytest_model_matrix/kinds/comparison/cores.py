@@ -57,8 +57,12 @@ def _side_by_side(jobs: Iterator[Callable[[], T]], spare_cores: Callable[[], int
                     wait(running, _LOOK_SECONDS, FIRST_COMPLETED)
 
 
+def most_at_once() -> int:
+    return min(_MOST_CORES, machine.usable_cores())
+
+
 def _has_room(running: int, spare_cores: int) -> bool:
-    if running > min(spare_cores, _MOST_CORES - 1, machine.usable_cores() - 1):
+    if running > min(spare_cores, most_at_once() - 1):
         return False
     used, free = machine.memory()
     return free > running * _MEMORY_MARGIN * used

@@ -1,6 +1,7 @@
 """Running a model on batches, and checking what comes out before a task reads it."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -116,7 +117,7 @@ def check_block(block: Block, samples: Samples) -> None:
 def require_no_nan(batch: Batch, samples: Samples) -> None:
     """Rounding turns NaN into a number, so no output would show it."""
     for name, values in batch.feed.items():
-        if values.dtype.kind == "f" and np.isnan(values).any():
+        if values.dtype.kind == "f" and math.isnan(values.min(initial=0)):
             row = int(np.isnan(values).reshape(len(values), -1).any(axis=1).argmax())
             where = samples.describe(batch.indices[row])
             raise SetupError(f"{samples.source}: the input {name!r} holds NaN, first at {where}")
@@ -124,7 +125,9 @@ def require_no_nan(batch: Batch, samples: Samples) -> None:
 
 def non_finite(values: Any) -> tuple[str, int] | None:
     """The first value that is not a finite number, in words, and its row."""
-    if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or np.isfinite(values).all():
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
+        return None
+    if math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0)):  # needs no memory
         return None
     values = np.atleast_1d(values)
     position = np.unravel_index(np.isfinite(values).argmin(), values.shape)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import shutil
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ import numpy as np
 from pytest_model_matrix.datasets.inputs import Array, ModelInput, fixed_batch_size, model_inputs
 from pytest_model_matrix.datasets.samples import Batch, batches
 from pytest_model_matrix.errors import Failure, SetupError
-from pytest_model_matrix.kinds.comparison.cores import in_order
+from pytest_model_matrix.kinds.comparison.cores import in_order, most_at_once
 from pytest_model_matrix.kinds.comparison.outputs import (
     TargetRunner,
     Workload,
@@ -154,14 +155,21 @@ def predict(
     paired = [it for it in recorders if it != subject and subject in recorders and work.task.whole_metrics]
     wholes: dict[str, list[Values]] = {target: [] for target in paired}
     given = dict.fromkeys(recorders, 1.0)  # output values for each sample, in the latest stretch
+    # Whole outputs are large. While half of the cores hold a pair of them, the rest run the references.
+    holding_pairs = threading.Semaphore(math.ceil(most_at_once() / 2))
     stages = Stages(stage, list(recorders), work.count)
 
     def run(stretches: dict[str, _Stretch]) -> _Outcome:
         parts, blocks = {}, {}
-        for target, stretch in stretches.items():
-            with stages.running(target, done=stretch[0][0].indices[0]):
-                parts[target], blocks[target] = recorders[target].run(stretch)
-        return parts, {it: list(_whole_pairs(blocks[it], blocks[subject], work)) for it in paired}
+        with ExitStack() as turn:
+            for target, stretch in stretches.items():
+                if paired and target == subject:
+                    turn.enter_context(holding_pairs)
+                with stages.running(target, done=stretch[0][0].indices[0]):
+                    parts[target], blocks[target] = recorders[target].run(stretch)
+            pairs = {it: list(_whole_pairs(blocks[it], blocks[subject], work)) for it in paired}
+            blocks.clear()
+        return parts, pairs
 
     def jobs() -> Iterator[Callable[[], _Outcome]]:
         # A model may fix its batch size, and every stretch must end where each target's batch does.

@@ -14,11 +14,12 @@ from pytest_model_matrix.kinds.comparison.outputs import TargetRunner, Workload
 from pytest_model_matrix.kinds.comparison.predictions import Predictions, predict
 from pytest_model_matrix.kinds.comparison.replay import Replay
 from pytest_model_matrix.kinds.traits import users_sources
-from pytest_model_matrix.models.constants import AS_STORED, open_optimized_simulation, open_simulated
+from pytest_model_matrix.models.constants import AS_STORED
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_outline, model_digest, runtime_fingerprint
 from pytest_model_matrix.models.proof import form_of
-from pytest_model_matrix.models.sessions import Session, open_session, taking_turns
+from pytest_model_matrix.models.sessions import Session, open_file, taking_turns
+from pytest_model_matrix.models.simulation import open_optimized_simulation, open_simulated
 from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.files import NEVER
 from pytest_model_matrix.store.locks import try_lock
@@ -48,9 +49,7 @@ class Reference:
             form = form_of(load_outline(self.file))
             if form.integer or (form.qdq and form.quantized_weights):
                 raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
-        return open_session(
-            self.file, taking_turns(self.runtime) if scratch else self.runtime, threads=work.threads
-        )
+        return open_file(self.file, taking_turns(self.runtime) if scratch else self.runtime, work.threads)
 
     def runner(
         self, work: Workload, scratch: Path | None = None, replay: Replay | None = None

@@ -24,7 +24,7 @@ from pytest_model_matrix.kinds.comparison.measurement import Measurement, measur
 from pytest_model_matrix.kinds.comparison.outputs import Workload
 from pytest_model_matrix.kinds.comparison.references import Reference
 from pytest_model_matrix.kinds.provenance import record_inputs
-from pytest_model_matrix.kinds.traits import is_timed, users_sources
+from pytest_model_matrix.kinds.traits import has_own_arena, is_timed, users_sources
 from pytest_model_matrix.measures import ComparisonMetrics, TargetMetrics
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import float_nodes
@@ -34,7 +34,7 @@ from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerpr
 from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
-from pytest_model_matrix.models.sessions import Session, open_session, taking_turns
+from pytest_model_matrix.models.sessions import Session, expect_one_shape, open_file, taking_turns
 
 _SAMPLES_PROFILED = 16
 
@@ -56,6 +56,8 @@ def run(keys: ComparisonKeys, context: Context) -> None:
     samples = open_dataset(keys.dataset)
     samples.decoded = context.decoded
     record_inputs(keys, context)
+    if has_own_arena(keys):
+        expect_one_shape()
     own = users_sources(keys)
     with running_users_code(" or ".join(own)) if own else nullcontext():
         if isinstance(keys, CompareKeys):
@@ -71,7 +73,7 @@ def _compare(keys: CompareKeys, samples: Samples, context: Context) -> None:
     is_same_model = model_digest(file, context.cache) == model_digest(reference.file, context.cache)
     if is_same_model and keys.runtime() == reference.runtime:
         raise SetupError("'model' and 'reference' are one model, run in one way, so no comparison could fail")
-    session = open_session(file, _runtime_of(keys), threads=context.threads)
+    session = open_file(file, _runtime_of(keys), context.threads)
     if keys.provider != CPU:
         _require_provider_ran(session, keys.provider, context)
     measured = measure(keys, samples, "model", session, [reference], context, allows_nan_inputs=True)

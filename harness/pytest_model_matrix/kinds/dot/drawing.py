@@ -15,7 +15,7 @@ from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.graphs.model_file import ModelFile
 from pytest_model_matrix.models.kernels import QDQ_OPS, is_integer_kernel
 from pytest_model_matrix.models.keys import RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_outline
+from pytest_model_matrix.models.onnx_files import load_model
 from pytest_model_matrix.models.proto import all_graphs, node_label
 from pytest_model_matrix.models.sessions import open_session
 
@@ -170,7 +170,7 @@ def _css(name: str) -> dict[str, Any]:
 
 def tensor_types(source: ModelFile, runtime: RuntimeKeys) -> dict[str, str]:
     """Leaves out the tensors about which nothing can be inferred."""
-    model = load_outline(source.file)  # inference would copy the weights several times
+    model = source.model
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     infos = [
@@ -202,8 +202,7 @@ def _described(kind: onnx.TypeProto) -> str:
 
 def _from_runtime(source: ModelFile, runtime: RuntimeKeys, names: list[str]) -> dict[str, str]:
     """Only onnxruntime can infer what its own operators give, and it tells only of a graph's outputs."""
-    model = onnx.ModelProto()
-    model.CopyFrom(source.model)
+    model = load_model(source.file, weights=False)
     outputs = source.outputs
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
     try:

@@ -13,14 +13,14 @@ from pytest_model_matrix.kinds.dot.drawing import Drawing, tensor_types
 
 
 def run(keys: DotKeys, context: Context) -> None:
-    source = open_source(keys.model, keys.graph, context.out)
+    source = open_source(keys.model, keys.graph, context.out, as_outline=True)
     title = f"{source.file.name}, as stored"
     if keys.level is not None:
         context.stage("optimizing")
         title = f"{source.file.name} on {keys.provider}, level {keys.level}"
         optimized = context.out / "optimized.onnx"
         source.optimize(keys.at(keys.level), optimized, context.threads)
-        source = ModelFile.read(optimized)
+        source = ModelFile.read(optimized, as_outline=True)
     if not source.model.graph.node:
         raise Failure(f"there is nothing to draw: {source.file.name} has no nodes")
 

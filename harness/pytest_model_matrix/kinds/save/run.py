@@ -19,7 +19,7 @@ from pytest_model_matrix.kinds.provenance import record_inputs
 from pytest_model_matrix.kinds.save import SaveKeys
 from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
-from pytest_model_matrix.models.onnx_files import load_model, load_outline
+from pytest_model_matrix.models.onnx_files import load_outline
 from pytest_model_matrix.models.restriction import restricted_model
 from pytest_model_matrix.models.sessions import Session, open_and_save, open_session
 
@@ -55,7 +55,7 @@ def _write(keys: SaveKeys, context: Context, saved: Path) -> Session:
     file = restricted_model(Path(keys.quant_model), keys.ops_to_quantize, context.cache)
     stored = load_outline(file)
     session = open_and_save(file, stored, keys.runtime(), saved, context.threads)
-    proof = proofs.read_proof(stored, load_model(saved, weights=False), session, keys)
+    proof = proofs.read_proof(stored, load_outline(saved), session, keys)
     context.metrics.update(
         samples=0, bytes=sum(it.stat().st_size for it in context.out.glob(f"{MODEL_FILE}*"))
     )
