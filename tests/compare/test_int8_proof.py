@@ -210,7 +210,7 @@ def test_ops_to_quantize_lets_an_int8_op_see_through_a_reshape(bench):
 def census(path, **runtime):
     with closing(Cache(path.parent / "cache")) as cache:
         keys = RuntimeKeys(**runtime)
-        return open_proven(path, keys, threads=1, cache=cache, key=path.name, scratch=path.parent)[1]
+        return open_proven(path, keys, threads=1, cache=cache, scratch=path.parent)[1]
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,7 @@ def test_another_runtime_or_cpu_shares_nothing(bench, monkeypatch):
     binary = bench / "libonnxruntime.so"
     binary.write_text("one build")
     monkeypatch.setattr(machine, "runtime_binaries", lambda: [binary])
+    monkeypatch.setattr("pytest_model_matrix.models.onnx_files._QUICK_TO_READ", 0)
     keys = bench.counted(40, 40)
     bench.compare(**keys)
     assert cached(bench.compare(**keys)) == {"fp32", "quant"}

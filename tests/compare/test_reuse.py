@@ -164,6 +164,7 @@ def test_the_software_and_the_machine_are_in_the_key(bench, monkeypatch):
     seen = set()
     for change in [(sys, "version", sys.version), *changes]:
         monkeypatch.setattr(*change)
+        onnx_files.runtime_fingerprint.cache_clear()  # as for a new test
         with vouching(RuntimeKeys(), bench.context):
             pass
         seen.add(bench.context.reuse_key)

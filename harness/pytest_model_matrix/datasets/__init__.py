@@ -27,7 +27,7 @@ from pytest_model_matrix.datasets.users import UserFormat, make_instance, user_c
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import role
 from pytest_model_matrix.machine import library_stamp
-from pytest_model_matrix.store.files import LFS_POINTER, describe_wrong_file
+from pytest_model_matrix.store.files import LFS_POINTER, is_lfs_pointer
 
 if TYPE_CHECKING:
     from pytest_model_matrix.datasets.samples import Samples
@@ -65,7 +65,7 @@ def dataset_digest(keys: DatasetKeys, cache: "Cache") -> str:
     settings = msgspec.to_builtins(keys)
     for key, path in keys.files().items():
         # The suffix chooses between CSV and TSV, and between the two sorts of tokenizer.
-        settings[key] = [cache.digest(Path(path)), Path(path).suffix]
+        settings[key] = [cache.digest(path), Path(path).suffix]
     if isinstance(keys, UserFormat):
         settings["source"] = user_code_digests(keys.source, keys.settings, cache)
     if keys.library:
@@ -78,5 +78,5 @@ def _require_files(keys: DatasetKeys) -> None:
         if not os.path.exists(path):
             raise SetupError(f"{path}: no such file (the dataset's {key!r})")
         # A pointer is text, which a reader of text would take for samples.
-        if describe_wrong_file(path, archives=False) == LFS_POINTER:
+        if is_lfs_pointer(path):
             raise SetupError(f"{path}: cannot be read as the dataset's {key!r}: {LFS_POINTER}")

@@ -57,6 +57,7 @@ def entry_problem(name: str) -> str | None:
     return f"unknown session option {name!r}, which onnxruntime would ignore{suggest(name, _LISTED)}"
 
 
+@cache
 def resembles_an_entry(name: str) -> bool:
     return bool(difflib.get_close_matches(name.lower(), _LISTED, cutoff=_LIKENESS_OF_A_SLIP))
 

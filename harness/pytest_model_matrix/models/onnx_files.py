@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -24,7 +25,7 @@ from pytest_model_matrix.models.proto import (
 from pytest_model_matrix.store.cache import Cache, remember
 from pytest_model_matrix.store.files import Stamp, describe_wrong_file, stamp_of
 
-_QUICK_TO_READ = 256 * 1024  # bytes; for a smaller model, a cache entry would cost more than it saves
+_QUICK_TO_READ = 256 * 1024  # bytes
 _WORTH_MAPPING = 1 << 20
 _MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
 _SMALL_TENSOR = 1024  # values; shape inference may need to read one of these
@@ -33,6 +34,7 @@ _TUNING = ("ORT_", "MLAS_")  # the environment variables by which onnxruntime ch
 _SIMD = repr(np.show_config(mode="dicts")["SIMD Extensions"])
 # Read on import, and so once for all the tests that fork from one parent.
 CPU_FEATURES = (machine.arch(), machine.cpu_name(), *machine.cpu_flags(), _SIMD)
+_locations: dict[str, list[str]] = {}  # of external weights, by the digest of the model's own file
 _binary_digests: dict[tuple[Path, Stamp], str] = {}
 
 
@@ -150,13 +152,20 @@ def model_digest(path: str | Path, cache: Cache) -> str:
     def read_locations() -> list[str]:
         return external_locations(load_outline(file))
 
-    if file.stat().st_size > _QUICK_TO_READ:
-        locations = remember(cache, "model-files", own, read_locations, list[str])
-    else:
-        locations = read_locations() if b"location" in file.read_bytes() else []
+    if own not in _locations and is_small(file):
+        _locations[own] = read_locations() if b"location" in file.read_bytes() else []
+    elif own not in _locations:
+        _locations[own] = remember(cache, "model-files", own, read_locations, list[str])
+    locations = _locations[own]
     return _combine([own, *map(cache.digest, _weight_files(file, locations))]) if locations else own
 
 
+def is_small(model: Path) -> bool:
+    """Whether reading it again costs less than a cache entry about it."""
+    return model.stat().st_size <= _QUICK_TO_READ
+
+
+@lru_cache(maxsize=1)  # a test has a cache of its own, and asks several times
 def runtime_fingerprint(cache: Cache) -> str:
     """A digest of all that can change a model's outputs, beyond the model, its data and its settings."""
     binaries = [_binary_digest(file, cache) for file in machine.runtime_binaries()]
@@ -165,7 +174,7 @@ def runtime_fingerprint(cache: Cache) -> str:
 
 
 def _binary_digest(file: Path, cache: Cache) -> str:
-    """A worker asks several times in each of its tests."""
+    """Once for all of a worker's tests."""
     seen = file, stamp_of(file, file.stat())
     if seen not in _binary_digests:
         _binary_digests[seen] = cache.digest(file)
@@ -178,9 +187,9 @@ def _combine(parts: Iterable[str]) -> str:
 
 def _existing(path: str | Path) -> Path:
     file = Path(path)
-    if file.is_dir():
-        raise SetupError(f"the model {file} is a folder, not a file")
     if not file.is_file():
+        if file.is_dir():
+            raise SetupError(f"the model {file} is a folder, not a file")
         cause = describe_wrong_file(file)
         raise SetupError(f"the model {file} does not exist{f': {cause}' if cause else ''}")
     return file

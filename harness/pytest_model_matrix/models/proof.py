@@ -20,7 +20,7 @@ from pytest_model_matrix.models.kernels import (
     holds_integers,
 )
 from pytest_model_matrix.models.keys import CPU, Int8Keys, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import load_outline
+from pytest_model_matrix.models.onnx_files import is_small, load_outline, model_digest, runtime_fingerprint
 from pytest_model_matrix.models.packed import PackedProbe
 from pytest_model_matrix.models.proto import ModelProto, all_nodes, node_label
 from pytest_model_matrix.models.recipe import Recipe, recipe_of
@@ -83,9 +83,12 @@ def form_of(model: ModelProto) -> Form:
 
 
 def open_proven(
-    file: Path, runtime: RuntimeKeys, *, threads: int, cache: Cache, key: object, scratch: Path
+    file: Path, runtime: RuntimeKeys, *, threads: int, cache: Cache, scratch: Path
 ) -> tuple[Session, Proof]:
-    """Open the model and say what it runs on. `key` stands for the model, the runtime and this CPU."""
+    """Open the model and say what it runs on."""
+    key = [runtime_fingerprint(cache), model_digest(file, cache), runtime]
+    if runtime.provider != CPU or is_small(file):  # no key covers another provider's device and driver
+        return open_and_prove(file, runtime, threads, scratch)
     opened: list[Session] = []
 
     def prove() -> Proof:
@@ -93,8 +96,7 @@ def open_proven(
         opened.append(session)
         return proof
 
-    # No key covers another provider's device and driver.
-    proof = remember(cache, "kernels", [key, runtime], prove, Proof) if runtime.provider == CPU else prove()
+    proof = remember(cache, "kernels", key, prove, Proof)
     return opened[0] if opened else open_file(file, runtime, threads), proof
 
 

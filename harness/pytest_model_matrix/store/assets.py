@@ -20,6 +20,7 @@ from pytest_model_matrix.store.files import (
     describe_os_error,
     describe_wrong_file,
     head_of,
+    is_lfs_pointer,
     stamp_of,
 )
 from pytest_model_matrix.store.keys import Asset
@@ -144,7 +145,7 @@ class _Request:
             return path
         unpack = is_archive_name(path.name) if self.asset.unpack is None else self.asset.unpack
         if not unpack and not expected:
-            if describe_wrong_file(path) == LFS_POINTER:
+            if is_lfs_pointer(path):
                 raise SetupError(f"{path}: {LFS_POINTER}")
             return path
         stamp = stamp_of(path, path.stat())

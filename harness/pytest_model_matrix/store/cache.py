@@ -26,6 +26,7 @@ from pytest_model_matrix.store.files import (
 from pytest_model_matrix.store.locks import Lease, locked
 
 T = TypeVar("T")
+_QUICK_TO_HASH = 1 << 20  # bytes; keeping the checksum of a smaller file would cost as much
 
 
 def default_root() -> Path:
@@ -41,7 +42,7 @@ class Cache:
 
     def __init__(self, root: Path, computed_root: Path | None = None) -> None:
         self.root = root.resolve()
-        self.computed_root = computed_root.resolve() if computed_root else self.root
+        self.computed_root = computed_root.resolve() if computed_root and computed_root != root else self.root
         self._lease = Lease(self.root)
         self._handed_out: set[Entry] = set()
         self._checksums: dict[tuple[str, str, Stamp], str] = {}  # a test asks about its files several times
@@ -60,7 +61,7 @@ class Cache:
 
     def digest(self, path: Path | str, cancel: threading.Event = NEVER) -> str:
         """The SHA-256 of a file, or a hash of the names and contents under a folder."""
-        return hex_of(self.checksum(path, "sha256", cancel))
+        return hex_of(self.checksum(path, "sha256", cancel, least_kept=_QUICK_TO_HASH))
 
     def code_digest(self) -> str:
         """A hash of the harness's own source."""
@@ -69,8 +70,11 @@ class Cache:
     def hold(self, path: Path | str) -> None:
         """Keep the entry that holds `path` from being pruned, when another process made it for us."""
         if entry := self._entry_holding(Path(path).resolve()):
-            self._lease.add(entry.name)
-            self._handed_out.add(entry)
+            self.hold_entry(entry)
+
+    def hold_entry(self, entry: Entry) -> None:
+        self._lease.add(entry.name)
+        self._handed_out.add(entry)
 
     def replace(self, entry: Entry, build: Build, label: str) -> None:
         """Make an entry that is not for this process to use, in the place of any that is there."""
@@ -122,7 +126,10 @@ class Cache:
             self._handed_out.add(entry)
         return entry.data
 
-    def checksum(self, path: Path | str, algorithm: str, cancel: threading.Event = NEVER) -> str:
+    def checksum(
+        self, path: Path | str, algorithm: str, cancel: threading.Event = NEVER, *, least_kept: int = 0
+    ) -> str:
+        """That of a file under `least_kept` bytes is not kept for later runs."""
         try:
             status = os.stat(path)
             stamp = stamp_of(path, status)
@@ -130,10 +137,12 @@ class Cache:
             if seen in self._checksums:
                 return self._checksums[seen]
             is_steady = stat.S_ISREG(status.st_mode) and has_settled(stamp)
-            real = Path(path).resolve()
-            checksum = content_checksum(
-                real, algorithm, vouched=self._records_under(real), memos=self.root / "digests", cancel=cancel
-            )
+            if stat.S_ISREG(status.st_mode) and status.st_size < least_kept:
+                checksum = checksum_of(path, algorithm, cancel)
+            else:
+                real, memos = Path(path).resolve(), self.root / "digests"
+                vouched = self._records_under(real)
+                checksum = content_checksum(real, algorithm, vouched=vouched, memos=memos, cancel=cancel)
             if is_steady:
                 self._checksums[seen] = checksum
             return checksum

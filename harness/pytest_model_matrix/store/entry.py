@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -86,10 +86,15 @@ def seal(folder: Path, manifest: Manifest, known: Mapping[str, str], cancel: thr
             manifest.files[name] = FileRecord(stamp, checksum, bool(mode & stat.S_IXUSR))
         else:
             raise SetupError(f"{name} is not a file, a folder or a link, so it cannot be cached")
-    if any((parent / ".git").exists() for parent in folder.parents):
+    if _is_in_checkout(folder.parents[2]):
         return  # `git clean` can remove a read-only file, but nothing from a read-only folder.
     for path in folders:
         os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~_ANY_WRITE)
+
+
+@lru_cache(maxsize=16)
+def _is_in_checkout(folder: Path) -> bool:
+    return any((it / ".git").exists() for it in (folder, *folder.parents))
 
 
 def _keep_link_movable(link: str, folder: Path) -> str:
@@ -165,9 +170,9 @@ class Entry:
 
     @cached_property
     def folder(self) -> Path:
-        return self.root / self.section / self.id
+        return self.root.joinpath(self.section, self.id)
 
-    @property
+    @cached_property
     def data(self) -> Path:
         return self.folder / "data"
 
@@ -185,7 +190,7 @@ class Entry:
         """Holds an unfinished download, so that a later run can resume it."""
         return self.folder.with_suffix(".harness-part")
 
-    @property
+    @cached_property
     def drafts(self) -> Path:
         return self.folder.with_suffix(".harness-drafts")
 

@@ -175,6 +175,10 @@ def describe_wrong_file(path: str | Path, *, archives: bool = True) -> str | Non
     return found if file == path else f"{file} is not a folder: {found or 'it is a file'}"
 
 
+def is_lfs_pointer(path: str | Path) -> bool:
+    return os.path.getsize(path) < _HEAD_BYTES and describe_wrong_file(path, archives=False) == LFS_POINTER
+
+
 def _stand_in(head: bytes) -> str | None:
     """Recognise what servers and Git leave in place of a file."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()

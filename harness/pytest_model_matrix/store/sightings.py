@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.digests import key_digest
-from pytest_model_matrix.store.files import LFS_POINTER, algorithm_of, describe_wrong_file, head_of, hex_of
+from pytest_model_matrix.store.files import algorithm_of, head_of, hex_of, is_lfs_pointer
 from pytest_model_matrix.store.sources import Source, is_remote, local_path, without_credentials
 
 
@@ -37,7 +37,7 @@ def _gives_the_file(cache: Cache, source: Source, url: str, cancel: threading.Ev
         note_sighting(cache, source, url)
         return True
     # A checkout without LFS, beside a restored cache: the pointer names the file by its SHA-256.
-    return hex_of(source.checksum).encode() in head_of(path) and describe_wrong_file(path) == LFS_POINTER
+    return hex_of(source.checksum).encode() in head_of(path) and is_lfs_pointer(path)
 
 
 def _mark(cache: Cache, source: Source, url: str) -> Path:

@@ -21,6 +21,7 @@ from pytest_model_matrix.models.proof import form_of
 from pytest_model_matrix.models.sessions import Session, open_file, taking_turns
 from pytest_model_matrix.models.simulation import open_optimized_simulation, open_simulated
 from pytest_model_matrix.store.cache import Cache
+from pytest_model_matrix.store.entry import Entry
 from pytest_model_matrix.store.files import NEVER
 from pytest_model_matrix.store.locks import try_lock
 from pytest_model_matrix.tasks import task_digest
@@ -67,22 +68,21 @@ class _Shared:
     cache: Cache
 
     def find(self) -> Predictions | None:
-        folder = self.cache.lookup(_SECTION, self._key)
+        folder = self.cache.find(self._entry)
         return Predictions.load(folder, cached=True) if folder else None
 
     def claim(self, locks: ExitStack) -> bool:
         """False if another test is at work on it."""
-        lock = try_lock(self.cache.computed_entry(_SECTION, self._key).lock_file)
+        lock = try_lock(self._entry.lock_file)
         if lock is not None:
             locks.callback(lock.release)
         return lock is not None
 
     def store(self, predictions: Predictions) -> Predictions:
         """After `claim`."""
-        entry = self.cache.computed_entry(_SECTION, self._key)
-        self.cache.hold(entry.data)
-        entry.create(lambda folder: self._fill(folder, predictions), self._label, NEVER)
-        return predictions.moved_to(entry.data)
+        self.cache.hold_entry(self._entry)
+        self._entry.create(lambda folder: self._fill(folder, predictions), self._label, NEVER)
+        return predictions.moved_to(self._entry.data)
 
     def wait(self, compute: Callable[[], Predictions]) -> Predictions:
         """`compute` is for when the other test gave up."""
@@ -92,7 +92,7 @@ class _Shared:
             own.append(compute())
             self._fill(folder, own[0])
 
-        return Predictions.load(self.cache.computed(_SECTION, self._key, build, self._label), cached=not own)
+        return Predictions.load(self.cache.ensure(self._entry, build, self._label), cached=not own)
 
     @cached_property
     def replay(self) -> Replay:
@@ -116,6 +116,10 @@ class _Shared:
     @property
     def _label(self) -> str:
         return f"{self.reference.target} of {self.reference.file.name} on {self.work.count} samples"
+
+    @cached_property
+    def _entry(self) -> Entry:
+        return self.cache.computed_entry(_SECTION, self._key)
 
     @cached_property
     def _key(self) -> object:

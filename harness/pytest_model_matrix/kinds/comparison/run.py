@@ -30,7 +30,7 @@ from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import float_nodes
 from pytest_model_matrix.models.kernels import PRODUCTS
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
-from pytest_model_matrix.models.onnx_files import model_digest, runtime_fingerprint
+from pytest_model_matrix.models.onnx_files import model_digest
 from pytest_model_matrix.models.paddle import FAKE_QUANT, other_form
 from pytest_model_matrix.models.proof import ops_that_run
 from pytest_model_matrix.models.restriction import restricted_model
@@ -124,7 +124,7 @@ def _measure_int8(
 ) -> tuple[_Subject, list[Reference], Measurement, list[str]]:
     """Last come the problems with the proof of int8."""
     context.stage("loading int8")
-    subject = _open_subject(keys, context, runtime_fingerprint(context.cache))
+    subject = _open_subject(keys, context)
     proof = subject.proof
     _publish(
         context,
@@ -156,12 +156,11 @@ def _runtime_of(keys: ComparisonKeys) -> RuntimeKeys:
     return keys.runtime() if is_timed(keys) else taking_turns(keys.runtime())
 
 
-def _open_subject(keys: QuantKeys, context: Context, fingerprint: str) -> _Subject:
+def _open_subject(keys: QuantKeys, context: Context) -> _Subject:
     cache = context.cache
     file = restricted_model(Path(keys.quant_model), keys.ops_to_quantize, cache)
-    key = [fingerprint, model_digest(file, cache)]
     session, proof = proofs.open_proven(
-        file, _runtime_of(keys), threads=context.threads, cache=cache, key=key, scratch=context.out
+        file, _runtime_of(keys), threads=context.threads, cache=cache, scratch=context.out
     )
     return _Subject(file, session, proof)
 
