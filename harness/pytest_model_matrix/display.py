@@ -47,11 +47,11 @@ def notice_secrets(name: str, value: str) -> None:
 def mask(text: str, *, same_length: bool = False) -> str:
     """Hide every secret that is known, and the user and password of every URL."""
     # A copy, as another thread may add to it. Most texts hold none, and `in` is far quicker than a pattern.
-    if found := frozenset(it for it in _secrets().copy() if it[1] in text):
-        text = _pattern_for(found).sub(
+    if found := [it for it in _secrets().copy() if it[1] in text]:
+        text = _pattern_for(frozenset(found)).sub(
             lambda match: "*" * (len(os.fsencode(match[0])) if same_length else 3), text
         )
-    return text if same_length else _CREDENTIALS.sub(r"\1***@", text)
+    return text if same_length or "://" not in text else _CREDENTIALS.sub(r"\1***@", text)
 
 
 def mask_file(path: str | os.PathLike[str]) -> None:
@@ -70,7 +70,7 @@ def mask_file(path: str | os.PathLike[str]) -> None:
 
 def redact(text: str) -> str:
     """Mask the text, and hide the query of every URL too."""
-    return _QUERY.sub(r"\1***", mask(text))
+    return text and _QUERY.sub(r"\1***", mask(text))
 
 
 def redact_option(name: str, value: str) -> str:

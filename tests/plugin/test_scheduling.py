@@ -1,6 +1,7 @@
 import hashlib
 import itertools
 import signal
+import textwrap
 from xml.etree import ElementTree
 
 import pytest
@@ -84,6 +85,69 @@ def test_locks_serial_and_threads_keep_tests_apart(project, engine):
     for a, b in overlapping(run):
         assert a not in ("alone", "widest")
         assert a[:3] != b[:3] or a.startswith("free")
+
+
+QUICK = """
+    defaults: {command: ["true"]}
+    tests:
+      before$n: {matrix: {n: [1, 2, 3, 4, 5, 6]}, command: ["true", $n]}
+      middle: {MIDDLE}
+      after$n: {matrix: {n: [1, 2, 3, 4, 5, 6]}, command: [touch, after$n]}
+"""
+FAILING_HOOK = """
+    import pytest
+
+    def pytest_runtest_call(item):
+        if item.name == "middle":
+            pytest.fail("the hook objects")
+"""
+
+
+@pytest.mark.parametrize("failure", ["command", "hook", "signal"])
+def test_quick_tests_do_not_run_past_a_stop(project, failure):
+    middle = {"command": 'command: ["false"]', "hook": "cost: 0", "signal": "command: [sh, interrupt.sh]"}
+    project.write("matrix.yaml", QUICK.replace("MIDDLE", middle[failure]))
+    project.write("interrupt.sh", "kill -INT $(cat pid); sleep 60")
+    hook = textwrap.dedent(FAILING_HOOK) if failure == "hook" else ""
+    project.write(
+        "conftest.py", f"import os, pathlib; pathlib.Path('pid').write_text(str(os.getpid())){hook}"
+    )
+    run = project.pytest("-x", "--matrix-jobs=1")
+    assert run.code in (1, 2)
+    assert [it for name, it in run.outcomes.items() if name.startswith("before")] == ["passed"] * 6
+    # A slot is refilled before a hook hears of the result.
+    assert len(list(project.path.glob("after*"))) <= (failure == "hook")
+
+
+def test_quick_tests_are_reported_while_a_long_one_runs(project):
+    project.write(
+        "matrix.yaml", QUICK.replace("MIDDLE", "command: [sh, -c, 'until rm go; do sleep 0.05; done']")
+    )
+    process = project.start("-v", "--matrix-jobs=1")
+    assert any("before6 PASSED" in line for line in process.stdout)
+    project.write("go", "")
+    assert project.finish(process).code == 0
+
+
+def test_among_quick_tests_a_lock_or_a_whole_machine_is_still_waited_for(project):
+    project.write(
+        "matrix.yaml",
+        """
+        tests:
+          t:
+            command: [sh, -c, "mkdir $place && rmdir $place && test ! -e alone", $n]
+            matrix:
+              n: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]
+              sort:
+                - {id: a, place: a$n}
+                - {id: b, place: b$n}
+                - {id: locked, place: locked, locks: one}
+                - {id: alone, place: alone, serial: true}
+        """,
+    )
+    run = project.pytest("--matrix-jobs=3")
+    assert list(run.outcomes.values()) == ["passed"] * 48
+    assert not any("alone" in a or ("locked" in a and "locked" in b) for a, b in overlapping(run))
 
 
 def test_the_longest_start_together_and_history_orders_the_rest(project):

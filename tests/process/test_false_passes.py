@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_model_matrix.errors import MatrixError, SetupError
-from pytest_model_matrix.kinds.command import patterns
+from pytest_model_matrix.kinds.command import Log, patterns
 from pytest_model_matrix.kinds.command.scripts import check_runs_its_tests
 from pytest_model_matrix.matrix.loader import load_matrix
 
@@ -83,7 +83,7 @@ def test_a_script_must_run_the_tests_that_it_defines(tmp_path, source, runs):
 def test_a_pattern_that_a_large_log_would_hide_is_an_error(tmp_path, monkeypatch, pattern):
     log = tmp_path / "log"
     log.write_bytes("ERROR\r\néchec\r\n✘ broken\r\n".encode())
-    assert patterns.first_match([pattern], str(log), 0)
+    assert patterns.first_match([pattern], Log(str(log)), 0)
     monkeypatch.setattr(patterns, "LARGEST_DECODED", 1)
     with pytest.raises(SetupError, match="too large"):
-        patterns.first_match([pattern], str(log), 0)
+        patterns.first_match([pattern], Log(str(log)), 0)

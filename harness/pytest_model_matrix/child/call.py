@@ -36,6 +36,7 @@ class Call(Struct, kw_only=True):
     options: Options
     cache: str
     computed_cache: str  # differs from `cache` under --matrix-fresh
+    lease: str = ""
     journal: str  # the file in which the child records its stage and its verdict
     shares_process: bool = False  # with the tests before and after it, where the platform allows
     around: str = ""  # a context manager in which the function runs, and which takes the same arguments
@@ -74,6 +75,7 @@ def make_call(
         options=dataclasses.replace(options, define=()),  # a call is written to disk, and these may be secret
         cache=str(cache.root),
         computed_cache=str(cache.computed_root),
+        lease=cache.shared_lease(),
         journal=f"{log}.journal",
     )
 

@@ -34,7 +34,7 @@ def perform(call_file: str) -> bool:
         out=Path(call.out),
         threads=call.threads,
         options=call.options,
-        cache=Cache(Path(call.cache), Path(call.computed_cache)),
+        cache=Cache(Path(call.cache), Path(call.computed_cache), call.lease),
         journal_file=Path(call.journal),
         loan_file=call.loan_file,
         decoded=call.decoded,

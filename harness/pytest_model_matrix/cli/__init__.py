@@ -32,7 +32,7 @@ INTERRUPTED = 130
 
 def console() -> NoReturn:
     """Imports and tests make many objects and little garbage, so the collector is seldom worth running."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe's encoding lacks most characters
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -90,6 +90,8 @@ def escape(text: str) -> str:
 def bind(value: T, lookup: Lookup) -> T:
     """Replace the names in every text within `value`."""
     bound: Any = value
+    if type(bound) is str and "$" not in bound:
+        return value
     if isinstance(value, EmptyPath) and lookup is not as_written:
         raise SetupError(f"the path at {value.place} is empty; set its option, or guard the test with `when`")
     if isinstance(value, str):
@@ -103,7 +105,7 @@ def bind(value: T, lookup: Lookup) -> T:
                 raise SetupError(f"the path {value} is empty; set it, or guard the test with `when`")
             bound = os.path.join(value.folder, bound)
     elif isinstance(value, list | tuple):
-        bound = type(value)(bind(item, lookup) for item in value)
+        bound = type(value)([bind(item, lookup) for item in value])
     elif isinstance(value, dict):
         bound = {bind(key, lookup): bind(item, lookup) for key, item in value.items()}
     elif isinstance(value, Struct):

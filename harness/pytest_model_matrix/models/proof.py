@@ -22,7 +22,7 @@ from pytest_model_matrix.models.kernels import (
 from pytest_model_matrix.models.keys import CPU, Int8Keys, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import is_small, load_outline, model_digest, runtime_fingerprint
 from pytest_model_matrix.models.packed import PackedProbe
-from pytest_model_matrix.models.proto import ModelProto, all_nodes, node_label
+from pytest_model_matrix.models.proto import ModelProto, NodeProto, all_nodes, node_label
 from pytest_model_matrix.models.recipe import Recipe, recipe_of
 from pytest_model_matrix.models.sessions import (
     CompiledGraph,
@@ -71,8 +71,17 @@ class Proof(Struct, kw_only=True):
         return self.kernels.integer_weights / total if total else None
 
 
+def has_quantized_weights(model: ModelProto) -> bool:
+    suspects = any(node.op_type in QDQ_OPS or holds_integers(node) for node in _every_node(model))
+    return suspects and ((form := form_of(model)).integer or form.quantized_weights)
+
+
+def _every_node(model: ModelProto) -> list[NodeProto]:
+    return [*all_nodes(model.graph), *(node for function in model.functions for node in function.node)]
+
+
 def form_of(model: ModelProto) -> Form:
-    nodes = [*all_nodes(model.graph), *(node for function in model.functions for node in function.node)]
+    nodes = _every_node(model)
     return Form(
         qdq=any(node.op_type in QDQ_OPS for node in nodes),
         integer=any(map(holds_integers, nodes)),

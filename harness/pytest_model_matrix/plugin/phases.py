@@ -35,13 +35,18 @@ class Phases:
     def publish(self, item: MatrixItem, result: Result | None, nextitem: pytest.Item | None) -> None:
         """Without a result, only set-up and teardown are reported, as --setup-plan does."""
         hook = item.ihook
-        if result and self._config.getoption("xmlpath", None):
+        writes_junit = self._config.getoption("xmlpath", None)
+        if result and writes_junit:
             item.user_properties += properties(result)
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         is_watched = self._is_watched(result)  # for all phases alike: what is set up must be torn down
-        if self._report(item, "setup", result, is_watched).passed and result:
+        # Of pytest's own reporters, only JUnit's has a use for a set-up or a teardown that passes.
+        if result and result.was_called and not (is_watched or writes_junit or self.is_overheard):
             self._report(item, "call", result, is_watched)
-        self._report(item, "teardown", None, is_watched, nextitem=nextitem)
+        else:
+            if self._report(item, "setup", result, is_watched).passed and result:
+                self._report(item, "call", result, is_watched)
+            self._report(item, "teardown", None, is_watched, nextitem=nextitem)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -67,6 +72,12 @@ class Phases:
             for it in getattr(self._config.hook, f"pytest_runtest_{name}").get_hookimpls()
         )
         return {it.function.__module__ for it in found if not it.function.__module__.startswith(_INDIFFERENT)}
+
+    @cached_property
+    def is_overheard(self) -> bool:
+        """Whether another plugin hears of each result, and so may fail it or stop the run."""
+        others = self._watchers | self.listeners("protocol", "logstart", "logreport", "logfinish")
+        return any(not it.startswith(_REDACTING) for it in others)
 
     @cached_property
     def _watchers(self) -> set[str]:

@@ -128,7 +128,7 @@ class Execution:
                 runner.interrupt()
 
         with _handling_signals(runner.interrupt), _handling_signals(on_ctrl_c, signal.SIGINT):
-            for step in runner.run(self._selection.steps):
+            for step in runner.run(self._selection.steps, in_streaks=not self._phases.is_overheard):
                 with self._progress.paused():
                     self._live.clear()
                     protocol(item=by_step[step], nextitem=None)

@@ -48,8 +48,9 @@ class ComparisonTable(msgspec.Struct):
     def columns(self) -> dict[str, list[str]]:
         """The cells by heading, without the columns that are empty."""
         previous = [None, *(row.result for row in self.rows)]
+        of_pairs = self.pair_metrics
         cells = [
-            self._cells(row, is_first=row.result is not it)
+            self._cells(row, of_pairs, is_first=row.result is not it)
             for row, it in zip(self.rows, previous, strict=False)
         ]
         by_heading = {heading: [row[heading] for row in cells] for heading in cells[0]}
@@ -63,7 +64,7 @@ class ComparisonTable(msgspec.Struct):
             remarks.append(f"{CACHED_MARK} against a timing from the cache")
         return [f"({'; '.join(remarks)})"] if remarks else []
 
-    def _cells(self, row: ComparisonRow, *, is_first: bool) -> dict[str, str]:
+    def _cells(self, row: ComparisonRow, of_pairs: list[Metric], *, is_first: bool) -> dict[str, str]:
         result, difference, headline, share = row.result, row.difference, self.headline, row.about.int8_share
         return {
             "comparison": result.name if is_first else "",
@@ -73,7 +74,7 @@ class ComparisonTable(msgspec.Struct):
             str(headline): headline.shown(row.reference_value),
             "loss": headline.shown_loss(difference.loss),
             "allowed": headline.shown_loss(difference.allowed),
-            **{str(metric): metric.shown(row.likeness.get(metric)) for metric in self.pair_metrics},
+            **{str(metric): metric.shown(row.likeness.get(metric)) for metric in of_pairs},
             "speed-up": times(difference.speedup) + (CACHED_MARK if row.speedup_is_from_cache else ""),
             "in int8": f"{share:.0%}" if is_first and share is not None else "",
             "outcome": _unless_plain(result) if is_first else "",

@@ -1,9 +1,11 @@
-"""The runner's event loop. All decisions are made in its one thread; the others only wait for work."""
+"""The runner's event loop. Its one thread makes the decisions; a lane only takes the next test in line."""
 
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +17,8 @@ from pytest_model_matrix.store.files import POLL_SECONDS, Cancelled
 
 T = TypeVar("T")
 BUILDS_FIRST = -1
+# Waking the loop costs as much as a trivial test, so for this long a lane takes the next by itself.
+_STREAK_SECONDS = 0.05
 
 
 class Dispatcher:
@@ -22,8 +26,12 @@ class Dispatcher:
         self.jobs = jobs
         self.admission = Admission(jobs, first_device)
         self.cancel = threading.Event()
+        self.turn = threading.RLock()  # to touch the admission, or to act on which steps have started
         self._machine_locks = machine_locks
-        self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._unreported: deque[Callable[[], object]] = deque()  # the ends of a streak's tests
+        self._is_settled = False  # the loop has acted on every event that it took
+        self._events: deque[Callable[[], object]] = deque()
+        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()  # rung once for each event
         self._threads = ThreadPoolExecutor(jobs, "harness-lane")
         self._idle: list[Lane] = []
         self._busy: dict[Lane, Claim] = {}
@@ -31,24 +39,33 @@ class Dispatcher:
 
     def post(self, event: Callable[[], object]) -> None:
         """Have the loop call `event`. Safe from any thread, and from a signal handler."""
-        self._events.put(event)
+        self._events.append(event)
+        self._bell.put(True)
 
     def handle_next_event(self, patience: float = 1) -> None:
+        has_rung = False
         # With a timeout, since a signal does not end an endless wait on Windows.
         with contextlib.suppress(queue.Empty):
-            self._events.get(timeout=patience)()
+            has_rung = self._bell.get(timeout=patience)
+        with self.turn:
+            self._is_settled = False
+            while self._unreported:
+                self._unreported.popleft()()
+            if has_rung:
+                self._events.popleft()()
 
     def start_what_fits(self) -> None:
-        for claim in self.admission.admit():
-            lane = self._idle.pop() if self._idle else self._new_lane()
-            lane.stop.clear()
-            self._busy[lane] = claim
-            if claim.step:
-                claim.step.has_started = True
-            self._threads.submit(self._work, claim, lane)
+        with self.turn:
+            for claim in self.admission.admit():
+                lane = self._idle.pop() if self._idle else self._new_lane()
+                lane.stop.clear()
+                self._occupy(lane, claim)
+                self._threads.submit(self._work, claim, lane)
+            self._is_settled = True
 
-    def running(self) -> Iterator[Step]:
-        return (claim.step for claim in self._busy.values() if claim.step)
+    def running(self) -> list[Step]:
+        with self.turn:
+            return [claim.step for claim in self._busy.values() if claim.step]
 
     def in_a_slot(self, work: Callable[["Lane"], T]) -> T:
         """From another thread: wait for a slot, and do `work` in it."""
@@ -62,17 +79,21 @@ class Dispatcher:
             raise Cancelled
         return result
 
-    def warm(self, count: int, modules: Iterable[str]) -> None:
+    def open_lanes(self, count: int) -> None:
         while len(self._lanes) < min(count, self.jobs):
             self._idle.insert(0, self._new_lane())
+            self._idle[0].supervisor.start()
+
+    def warm(self, modules: Iterable[str]) -> None:
         for lane in self._idle:
             lane.supervisor.warm(modules)
 
     def interrupt(self, is_spared: Callable[[Claim], bool]) -> None:
-        for lane, claim in self._busy.items():
-            if not is_spared(claim):
-                lane.stop.set()
-                lane.supervisor.interrupt()
+        with self.turn:
+            for lane, claim in self._busy.items():
+                if not is_spared(claim):
+                    lane.stop.set()
+                    lane.supervisor.interrupt()
 
     def close(self) -> None:
         self.cancel.set()
@@ -85,15 +106,36 @@ class Dispatcher:
         self._lanes.append(Lane(len(self._lanes) + 1))
         return self._lanes[-1]
 
+    def _occupy(self, lane: "Lane", claim: Claim) -> None:
+        self._busy[lane] = claim
+        if claim.step:
+            claim.step.has_started = True
+
     def _work(self, claim: Claim, lane: "Lane") -> None:
-        result = None
+        streak_ends = time.monotonic() + _STREAK_SECONDS
+        result = self._perform(claim, lane)
+        while time.monotonic() < streak_ends and (following := self._go_on(claim, lane, result)):
+            claim, result = following, self._perform(following, lane)
+        self.post(partial(self._free, claim, lane, result))
+
+    def _perform(self, claim: Claim, lane: "Lane") -> Any:
         try:
             locks = self._machine_locks
             with contextlib.suppress(Cancelled), locks.holding(claim, lane.stop) if locks else _NOTHING:
-                result = claim.work(lane)
+                return claim.work(lane)
         except BaseException as error:
             self.post(partial(_reraise, error))
-        self.post(partial(self._free, claim, lane, result))
+        return None
+
+    def _go_on(self, claim: Claim, lane: "Lane", result: Any) -> Claim | None:
+        """The claim that the loop would start next, where nothing has happened that it must hear of first."""
+        with self.turn:
+            is_calm = self._is_settled and not self._events and not lane.stop.is_set()
+            following = self.admission.successor(claim) if is_calm and claim.can_wait(result) else None
+            if following:
+                self._unreported.append(partial(claim.done, result))
+                self._occupy(lane, following)
+            return following
 
     def _free(self, claim: Claim, lane: "Lane", result: Any) -> None:
         del self._busy[lane]

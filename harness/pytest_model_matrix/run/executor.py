@@ -129,7 +129,7 @@ class Executor:
         result.lane = self._settings.worker or str(lane.number)
         result.peak_memory = exit.peak_memory
         result.log = self._folder.log(step.id)
-        result.output = excerpt(result.log, with_clues=result.outcome.is_red)
+        result.output = excerpt(result.log, exit.output, with_clues=result.outcome.is_red)
         if not (keep and exit.leftovers):
             return result, None
         keys = step.test.keys
@@ -155,7 +155,7 @@ class Executor:
         test = step.test
         try:
             keys = self._bound(test.keys, step, ready)
-            env = self._bound(test.env, step, ready)
+            env = self._bound(test.env, step, ready) if test.env else {}
             cwd = self._bound(test.cwd, step, ready) if test.cwd else str(test.root)
             log = self._folder.log(step.id)
             work: list[str] | Call | None = command_line(keys)

@@ -11,11 +11,15 @@ import stat
 import threading
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pytest_model_matrix.display import mask_file, printable
+from pytest_model_matrix.display import mask, mask_file, printable
 from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents, walk
 from pytest_model_matrix.store.locks import try_lock
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 RUNS_KEPT = 5
 _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
@@ -52,28 +56,28 @@ class RunFolder:
 
     def __init__(self, project: Path, name: str, *, has_tests: bool = True) -> None:
         """One without tests only fetches, and is kept apart so that it pushes no run's logs out."""
-        self._logs: set[str] = set()
+        self._logs: dict[str, str] = {}  # by id
         self._home = _home_of(project)
         self.path = self._home / ("runs" if has_tests else "fetches") / name
         try:
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
-            self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
             (self._home / ".gitignore").write_text("*\n")
         except OSError as error:
             problem = f"cannot make {self.path}: {describe_os_error(error)}"
             if self._home.parent != project:
                 problem += f". As {project} is read-only, set XDG_STATE_HOME to a folder for the logs"
             raise HarnessError(problem) from None
-        self._tidying = threading.Thread(target=self._remove_old_runs, name="harness-tidy")
+        self._in_use: BaseFileLock | None = None
+        self._tidying = threading.Thread(target=self._take_the_place_of_old_runs, name="harness-tidy")
         self._tidying.start()
 
     def out(self, id: str) -> str:
         return f"{self.path}{os.sep}{_file_name(id)}"
 
     def log(self, id: str) -> str:
-        log = f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.log"
-        self._logs.add(log)
-        return log
+        if id not in self._logs:
+            self._logs[id] = f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.log"
+        return self._logs[id]
 
     def loan(self, id: str) -> str:
         return f"{self.path}{os.sep}logs{os.sep}{_file_name(id)}.loan"
@@ -91,7 +95,7 @@ class RunFolder:
                 os.replace(path, f"{path}.attempt-{attempt}")
 
     def close(self) -> None:
-        for log in self._logs:  # builds and servers write to theirs with no excerpt to follow
+        for log in self._logs.values():  # builds and servers write to theirs with no excerpt to follow
             _mask_log(log)
             _mask_log(f"{log}.journal")
         shutil.rmtree(self.decoded, ignore_errors=True)
@@ -114,8 +118,9 @@ class RunFolder:
                     with contextlib.suppress(OSError):  # a container may have left another user's
                         os.chmod(item.path, item.stat().st_mode | stat.S_IRWXU)
 
-    def _remove_old_runs(self) -> None:
+    def _take_the_place_of_old_runs(self) -> None:
         with contextlib.suppress(OSError):  # another run may be at the same job
+            self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
             runs = sorted(run for run in self.path.parent.iterdir() if _RUN_NAME.fullmatch(run.name))
             for run in runs[:-RUNS_KEPT]:
                 if run.name < self.path.name and not _is_in_use(run):
@@ -158,11 +163,16 @@ def add_to_history(project: Path, seconds: dict[str, float]) -> None:
         replace_contents(_home_of(project) / "history.json", history.encode())
 
 
-def excerpt(path: str | os.PathLike[str], *, with_clues: bool = False) -> str:
+def excerpt(path: str | os.PathLike[str], contents: bytes | None = None, *, with_clues: bool = False) -> str:
     """The log's head and tail, as printable text. Empty for an empty or missing log.
 
-    `with_clues` also keeps the first lines between the two that speak of a failure.
+    `contents` are those of a short log, if they are at hand. `with_clues` also keeps the first lines between
+    head and tail that speak of a failure.
     """
+    if contents is not None and len(contents.splitlines()) <= TAIL_LINES:
+        typed = os.fsdecode(contents)
+        if mask(typed, same_length=True) == typed:
+            return printable(contents.decode(errors="backslashreplace"))
     try:
         size = os.stat(path).st_size
         if size == 0:

@@ -36,6 +36,7 @@ class Exit(Struct, kw_only=True):
     code: int | None = None  # negative for a signal; None if it never started or its end was not seen
     start_error: str = ""
     log_error: str = ""  # why the log is incomplete
+    output: bytes | None = None  # all that a command printed, if that is short; it spares reading the log
     lost: bool = False  # the process that watched it was killed, so its end is unknown
     followed_another: bool = False  # its process had served another test
     timed_out: bool = False
@@ -71,9 +72,13 @@ class Supervisor:
                 return self._run_call(job, job.work)
             return self._run(_order(job, job.work))
 
+    def start(self) -> None:
+        with self._state, suppress(OSError):  # the first job will meet the same fault, and report it
+            self._connection = self._connection or _Connection(self.environment)
+
     def warm(self, preload: Iterable[str]) -> None:
         """Start importing what kinds will need, without waiting for it."""
-        with self._state, suppress(OSError):  # the first job will meet the same fault, and report it
+        with self._state, suppress(OSError):
             if not self._running:
                 self._tell("warm", tuple(preload))
 

@@ -54,18 +54,22 @@ class Runner:
         )
         self._resources = Resources(settings, self.cache, self._folder, self._dispatcher, progress)
         self.watch = Watch(listener or Listener())
-        shortcuts = Shortcuts(steps, options, self.cache, self._folder)
-        self._executor = Executor(settings, self.cache, self._folder, self.watch, shortcuts)
+        self._shortcuts = Shortcuts(steps, options, self.cache, self._folder)
+        self._executor = Executor(settings, self.cache, self._folder, self.watch, self._shortcuts)
         self._loans = None if settings.worker else Loans(self._folder)  # its idle slots are others'
         self._reuses = options.reuse
         self._waiting: dict[Step, int] = {}  # each open step, and how many things it still waits for
         self._finished: deque[Step] = deque()
         self._servers: dict[Servers, tuple[Step, set[Step]]] = {}  # who left them, and who still needs them
-        self._is_warm = False
+        self._is_warm = self._in_streaks = False
         self.interruptions = 0
 
-    def run(self, steps: Sequence[Step]) -> Iterator[Step]:
-        """Yield steps with their results, in order of completion. After `stop`, some never come."""
+    def run(self, steps: Sequence[Step], *, in_streaks: bool = False) -> Iterator[Step]:
+        """Yield steps with their results, in order of completion. After `stop`, some never come.
+
+        With `in_streaks`, further tests may start and end before a quick one that passed is yielded.
+        """
+        self._in_streaks = in_streaks
         self._waiting = dict.fromkeys(steps, 1)
         self._warm_up(steps)
         for step in steps:
@@ -90,12 +94,13 @@ class Runner:
 
     def stop(self) -> None:
         """Start nothing more, except the clean-ups of what has started."""
-        owed = set(self.owed_clean_ups())
-        builds_go_on = self._lack_resources(owed)
-        self._dispatcher.admission.withdraw(
-            lambda claim: claim.step not in owed if claim.step else not builds_go_on
-        )
-        self._drop([step for step in self._waiting if not step.has_started and step not in owed])
+        with self._dispatcher.turn:
+            owed = set(self.owed_clean_ups())
+            builds_go_on = self._lack_resources(owed)
+            self._dispatcher.admission.withdraw(
+                lambda claim: claim.step not in owed if claim.step else not builds_go_on
+            )
+            self._drop([step for step in self._waiting if not step.has_started and step not in owed])
 
     def interrupt(self) -> None:
         """From a signal handler: end what runs. Clean-ups are spared the first time."""
@@ -131,18 +136,21 @@ class Runner:
         for servers in self._servers:
             servers.supervisor.close()
         self._resources.close()
+        self._shortcuts.store_passes()
         self.cache.close()
         self._folder.close()
 
     def _warm_up(self, steps: Sequence[Step]) -> None:
-        """Import the inference libraries while the assets arrive."""
-        first = next((step for step in steps if step.test.kind.run and not step.skip), None)
+        """Start the supervisors, and import the inference libraries while the assets arrive."""
+        steps = [step for step in steps if not step.skip]
+        self._dispatcher.open_lanes(len(steps))
+        first = next((step for step in steps if step.test.kind.run), None)
         if first and not self._is_warm:
             self._is_warm = True
             models = [first.matrix.models[name] for space, name in first.test.uses if space == "models"]
             derives = any(isinstance(model, DerivedModel) for model in models)
             modules = () if self._reuses else first.test.kind.preload
-            self._dispatcher.warm(len(steps), (REUSE, *modules, *(DERIVE.preload if derives else ())))
+            self._dispatcher.warm((REUSE, *modules, *(DERIVE.preload if derives else ())))
 
     def _requests(self, step: Step) -> dict[Resource, Future[Ready]]:
         if step.skip is not None or not step.test.uses:
@@ -176,8 +184,10 @@ class Runner:
         slots = jobs if step.test.serial else min(step.test.threads, jobs)
         keep = bool(step.followers and step.dependants())
         work = partial(self._executor.run, step, ready, keep)
-        done = partial(self._ran, step)
-        self._dispatcher.admission.push(Claim(self._priority[step], slots, step.test.locks, work, done, step))
+        claim = Claim(self._priority[step], slots, step.test.locks, work, partial(self._ran, step), step)
+        if self._in_streaks and not (step.tied or step.followers):
+            claim.can_wait = _is_green
+        self._dispatcher.admission.push(claim)
         return None
 
     def _ran(self, step: Step, ending: tuple[Result, Servers | None] | None) -> None:
@@ -217,6 +227,10 @@ class Runner:
             self._dispatcher.admission.withdraw(lambda claim: True)
             self._drop([step for step in self._waiting if not step.has_started])
             self._dispatcher.interrupt(lambda claim: False)
+
+
+def _is_green(ending: tuple[Result, Servers | None] | None) -> bool:
+    return ending is not None and not ending[0].outcome.is_red
 
 
 def _end_servers(servers: Servers, owner: Step, last_user: Result) -> None:

@@ -26,6 +26,12 @@ class Claim:
     work: Callable[..., Any] = field(compare=False)  # given a Lane, in a thread of its own
     done: Callable[[Any], None] = field(compare=False)  # given what `work` returned, in the runner's thread
     step: Step | None = field(compare=False, default=None)
+    # Given the same as `done`: whether that could neither start nor stop other work.
+    can_wait: Callable[[Any], bool] = field(compare=False, default=lambda ending: False)
+
+    @property
+    def needs_only_a_slot(self) -> bool:
+        return self.slots == 1 and not self.locks and self.step is not None and not self.step.test.resources
 
 
 class Admission:
@@ -59,6 +65,11 @@ class Admission:
                 self._free -= claim.slots
                 self._held.update(claim.locks)
                 yield heapq.heappop(self._queue)
+
+    def successor(self, claim: Claim) -> Claim | None:
+        """The next in line, if it can simply take the place of this one."""
+        is_like = self._queue and claim.needs_only_a_slot and self._queue[0].needs_only_a_slot
+        return heapq.heappop(self._queue) if is_like else None
 
     def release(self, claim: Claim) -> None:
         self._free += claim.slots

@@ -9,7 +9,7 @@ from pytest_model_matrix.child.call import Call
 from pytest_model_matrix.child.context import JournalLine, read_journal
 from pytest_model_matrix.display import counted, printable, redact, some_of
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.kinds.command import ProcessKeys, judge_output
+from pytest_model_matrix.kinds.command import Log, ProcessKeys, judge_output
 from pytest_model_matrix.results import Outcome, Verdict
 from pytest_model_matrix.run.jobs import Exit, Job
 
@@ -38,7 +38,7 @@ def judge_command(keys: ProcessKeys, job: Job, exit: Exit) -> Verdict:
     verdict = _abnormal_end(job, exit, stage="") or _hidden_by_shell(keys, job, exit)
     if verdict is None:
         try:
-            verdict = judge_output(keys, exit.code, job.log, job.timeout)
+            verdict = judge_output(keys, exit.code, Log(job.log, exit.output), job.timeout)
         except SetupError as error:
             verdict = Verdict(Outcome.ERROR, str(error))
     if exit.stuck_filters and keys.fail_regex and not verdict.outcome.is_red:

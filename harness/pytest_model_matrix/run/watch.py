@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pytest_model_matrix.errors import SetupError
-from pytest_model_matrix.kinds.command import TimeoutAfter
+from pytest_model_matrix.kinds.command import Log, TimeoutAfter
 from pytest_model_matrix.plan.steps import Step
 from pytest_model_matrix.run.jobs import Supervisor
 
@@ -112,7 +112,7 @@ def _keep_time(attempt: Attempt, now: float) -> None:
 
         with contextlib.suppress(SetupError, OSError):  # the log may not be there yet
             searched, attempt.searched = attempt.searched, os.path.getsize(attempt.log)
-            if attempt.searched > searched and first_match(rule.regex, attempt.log, timeout=1):
+            if attempt.searched > searched and first_match(rule.regex, Log(attempt.log), timeout=1):
                 attempt.matched, attempt.timeout, attempt.timeout_after = now, rule.timeout, None
     is_over = attempt.timeout and now > (attempt.matched or attempt.started) + attempt.timeout
     if is_over and not attempt.timed_out:

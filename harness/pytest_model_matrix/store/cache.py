@@ -40,10 +40,10 @@ def default_root() -> Path:
 class Cache:
     """Safe to share between threads. What it hands out is safe from pruning until `close` or death."""
 
-    def __init__(self, root: Path, computed_root: Path | None = None) -> None:
+    def __init__(self, root: Path, computed_root: Path | None = None, lease: str = "") -> None:
         self.root = root.resolve()
         self.computed_root = computed_root.resolve() if computed_root and computed_root != root else self.root
-        self._lease = Lease(self.root)
+        self._lease = Lease(self.root, lease)
         self._handed_out: set[Entry] = set()
         self._checksums: dict[tuple[str, str, Stamp], str] = {}  # a test asks about its files several times
 
@@ -71,6 +71,10 @@ class Cache:
         """Keep the entry that holds `path` from being pruned, when another process made it for us."""
         if entry := self._entry_holding(Path(path).resolve()):
             self.hold_entry(entry)
+
+    def shared_lease(self) -> str:
+        """For the `Cache` of a child, whose entries are then held for as long as this one's."""
+        return self._lease.share()
 
     def hold_entry(self, entry: Entry) -> None:
         self._lease.add(entry.name)

@@ -245,9 +245,11 @@ class Entry:
         return True
 
     def create(self, build: Build, label: str, cancel: threading.Event) -> None:
-        self.discard()
+        if has_remains := os.path.lexists(self.folder) or os.path.lexists(self.drafts):
+            self.discard()
         # Only a command can outlive the lock. Other builds spare the disk a folder, which is slow to remove.
-        draft = self._new_draft() if self.section == BUILT or self.drafts.exists() else self.drafts
+        is_contested = self.section == BUILT or (has_remains and self.drafts.exists())
+        draft = self._new_draft() if is_contested else self.drafts
         try:
             data = draft / self.data.name
             data.mkdir(parents=True)
@@ -267,7 +269,8 @@ class Entry:
     def remove_drafts(self) -> None:
         # Nothing reads a draft, so one that cannot be removed now can wait for the next try.
         with contextlib.suppress(OSError):
-            remove(self.drafts)
+            if os.path.lexists(self.drafts):
+                remove(self.drafts)
 
     def _new_draft(self) -> Path:
         # Never the same name twice: a killed run's build command may still be writing to the last one.

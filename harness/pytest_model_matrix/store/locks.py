@@ -44,8 +44,10 @@ def locked(path: Path, cancel: threading.Event) -> Iterator[None]:
 class Lease:
     """The entries that one process uses: a list in a file, which counts while its lock is held."""
 
-    def __init__(self, root: Path) -> None:
-        self._file = root / "leases" / f"{os.urandom(16).hex()}.lease"
+    def __init__(self, root: Path, shared: str = "") -> None:
+        """`shared` is what `share` gave in a process that outlives this one."""
+        self._file = Path(shared) if shared else root / "leases" / f"{os.urandom(16).hex()}.lease"
+        self._is_own = not shared
         self._lock: BaseFileLock | None = None
         self._names: set[str] = set()
         self._guard = threading.Lock()
@@ -55,10 +57,22 @@ class Lease:
         with self._guard, contextlib.suppress(OSError):
             if name in self._names:
                 return
-            self._lock = self._lock or try_lock(self._file.with_suffix(".lock"))
-            with self._file.open("a", encoding="utf-8") as file:
-                file.write(f"{name}\n")
+            self._hold()
+            with self._file.open("ab", buffering=0) as file:
+                file.write(f"{name}\n".encode())
             self._names.add(name)
+
+    def share(self) -> str:
+        """Empty where the cache cannot be written."""
+        with self._guard, contextlib.suppress(OSError):
+            self._hold()
+            return str(self._file)
+        return ""
+
+    def _hold(self) -> None:
+        if self._is_own and not self._lock:
+            self._lock = try_lock(self._file.with_suffix(".lock"))
+            self._file.touch()  # by which a prune finds the lock, once this process is gone
 
     def close(self) -> None:
         with self._guard, contextlib.suppress(OSError):

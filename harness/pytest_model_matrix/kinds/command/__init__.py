@@ -4,8 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import Duration, FilePath, KeyProblem, Keys, Regex, doc
@@ -53,6 +52,18 @@ class ScriptKeys(ProcessKeys, frozen=True, kw_only=True):
     script: Annotated[FilePath, doc("A Python file, run by a fresh copy of this interpreter.")]
 
 
+class Log(NamedTuple):
+    path: str
+    contents: bytes | None = None  # if they are at hand
+
+    def text(self, most_bytes: int) -> str:
+        contents = self.contents
+        if contents is None:
+            with open(self.path, "rb") as file:
+                contents = file.read(most_bytes)
+        return contents.decode(errors="replace").replace("\r\n", "\n")
+
+
 def command_line(keys: object) -> list[str] | None:
     """None for a kind that is a function."""
     if isinstance(keys, CommandKeys):
@@ -70,7 +81,7 @@ def missing_files(keys: ProcessKeys) -> Verdict | None:
     return Verdict(Outcome.ERROR, f"required file not found: {', '.join(missing)}") if missing else None
 
 
-def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) -> Verdict:
+def judge_output(keys: ProcessKeys, code: int | None, log: Log, timeout: float) -> Verdict:
     if isinstance(keys, CommandKeys) and (nothing := _ran_no_case(keys, log, timeout)):
         return nothing
     if code == keys.skip_exit_code:
@@ -101,7 +112,7 @@ def judge_output(keys: ProcessKeys, code: int | None, log: str, timeout: float) 
     return Verdict(Outcome.FAILED, "\n".join(faults) or "it succeeded, but will_fail says that it must fail")
 
 
-def _ran_no_case(keys: CommandKeys, log: str, timeout: float) -> Verdict | None:
+def _ran_no_case(keys: CommandKeys, log: Log, timeout: float) -> Verdict | None:
     """Both frameworks exit with 0 when a filter matches nothing."""
     words = [*keys.command, *keys.args][1:]
     filters = [word for word in words if word.startswith("--gtest_filter=")]
@@ -112,28 +123,28 @@ def _ran_no_case(keys: CommandKeys, log: str, timeout: float) -> Verdict | None:
         return Verdict(Outcome.FAILED, "it ran no case; was the case renamed or removed?")
     # Nothing marks a command as Catch2's, but its whole output is then short.
     said = _short_output(log) if words and not (keys.pass_regex or keys.exit_code) else ""
-    if found := re.search(_CATCH2_RAN_NOTHING, said):
+    if said and (found := re.search(_CATCH2_RAN_NOTHING, said)):
         return Verdict(Outcome.FAILED, f"{found[1]} ran no case; was the case renamed or removed?")
     return None
 
 
-def _short_output(log: str) -> str:
+def _short_output(log: Log) -> str:
     with contextlib.suppress(OSError):
-        if 0 < os.path.getsize(log) < _SHORT_BYTES:
-            return Path(log).read_text("utf-8", "replace")
+        if log.contents is not None or os.path.getsize(log.path) < _SHORT_BYTES:
+            return log.text(_SHORT_BYTES)
     return ""
 
 
 def late_fault(keys: ProcessKeys, log: str) -> Verdict | None:
     """Search again the log of a test that passed, to which its servers have added since."""
     try:
-        found = not keys.will_fail and _find(keys.fail_regex, log, timeout=0)
+        found = not keys.will_fail and _find(keys.fail_regex, Log(log), timeout=0)
     except SetupError as error:
         return Verdict(Outcome.ERROR, str(error))
     return Verdict(Outcome.FAILED, f"fail_regex {found}") if found else None
 
 
-def _find(patterns: list[str], log: str, timeout: float) -> str | None:
+def _find(patterns: list[str], log: Log, timeout: float) -> str | None:
     if not patterns:
         return None
     from pytest_model_matrix.kinds.command.patterns import first_match

@@ -9,12 +9,14 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import regex
 
 from pytest_model_matrix.display import LONGEST_SECRET, mask
 from pytest_model_matrix.errors import SetupError
+from pytest_model_matrix.kinds.command import Log
 
 LARGEST_DECODED = 16 * 2**20
 LONGEST_SEARCH = 60.0  # seconds, for a small log
@@ -22,10 +24,10 @@ SLOWEST_RATE = 10e6  # bytes a second; a large log gets that much more time
 EXCERPT_LENGTH = 200
 
 
-def first_match(patterns: list[str], log: str, timeout: float) -> tuple[str, str] | None:
+def first_match(patterns: list[str], log: Log, timeout: float) -> tuple[str, str] | None:
     """The first pattern that is in the log, and the line where it is. SetupError if that cannot be told."""
     try:
-        size = os.stat(log).st_size
+        size = os.stat(log.path).st_size if log.contents is None else len(log.contents)
         seconds = min(max(timeout or LONGEST_SEARCH, 1), LONGEST_SEARCH) + size / SLOWEST_RATE
         with _contents(log, size) as contents:
             for pattern in patterns:
@@ -33,7 +35,7 @@ def first_match(patterns: list[str], log: str, timeout: float) -> tuple[str, str
                 if line is not None:
                     return pattern, line
     except OSError as error:
-        raise SetupError(f"its output could not be searched: {log}: {error.strerror}") from None
+        raise SetupError(f"its output could not be searched: {log.path}: {error.strerror}") from None
     return None
 
 
@@ -41,7 +43,7 @@ def _search(pattern: str, contents: Any, seconds: float) -> str | None:
     is_text = isinstance(contents, str)
     spelled: Any = pattern if is_text else pattern.encode()
     try:
-        match = regex.search(spelled, contents, regex.DOTALL, concurrent=True, timeout=seconds)
+        match = _compiled(spelled).search(contents, concurrent=True, timeout=seconds)
     except (TimeoutError, MemoryError):
         raise SetupError(
             f"the search for '{pattern}' in its output was given up; simplify the pattern"
@@ -63,6 +65,11 @@ def _search(pattern: str, contents: Any, seconds: float) -> str | None:
     return str(before.rpartition("\n")[2] + after.partition("\n")[0])
 
 
+@lru_cache(maxsize=256)
+def _compiled(pattern: Any) -> Any:
+    return regex.compile(pattern, regex.DOTALL)
+
+
 def _needs_decoding(pattern: str, contents: mmap.mmap) -> bool:
     folds_case = not pattern.isascii() and regex.search(r"\(\?\w*i", pattern)
     spans_bytes = regex.search(r"\[[^]]*[^\x00-\x7f]|[^\x00-\x7f][*+?{]|\\[uUN]", pattern)
@@ -71,22 +78,21 @@ def _needs_decoding(pattern: str, contents: mmap.mmap) -> bool:
 
 
 @contextmanager
-def _contents(log: str, size: int) -> Iterator[str | mmap.mmap]:
-    with open(log, "rb") as file:
-        if size <= LARGEST_DECODED:
-            text = file.read(size).decode(errors="replace").replace("\r\n", "\n")
-            yield text and text.removesuffix("\n") + "\n"  # whole lines, as CTest searches them
-            return
-        # Searched whole, not in pieces, so that a match may span any distance.
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            done = threading.Event()
-            releaser = threading.Thread(target=_release_pages, args=(mapped, done), daemon=True)
-            releaser.start()
-            try:
-                yield mapped
-            finally:
-                done.set()
-                releaser.join()
+def _contents(log: Log, size: int) -> Iterator[str | mmap.mmap]:
+    if size <= LARGEST_DECODED:
+        text = log.text(size)
+        yield text and text.removesuffix("\n") + "\n"  # whole lines, as CTest searches them
+        return
+    # Searched whole, not in pieces, so that a match may span any distance.
+    with open(log.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        done = threading.Event()
+        releaser = threading.Thread(target=_release_pages, args=(mapped, done), daemon=True)
+        releaser.start()
+        try:
+            yield mapped
+        finally:
+            done.set()
+            releaser.join()
 
 
 def _release_pages(mapped: mmap.mmap, done: threading.Event) -> None:

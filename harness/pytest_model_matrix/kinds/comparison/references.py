@@ -17,7 +17,7 @@ from pytest_model_matrix.kinds.traits import users_sources
 from pytest_model_matrix.models.constants import AS_STORED
 from pytest_model_matrix.models.keys import CPU, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_outline, model_digest, runtime_fingerprint
-from pytest_model_matrix.models.proof import form_of
+from pytest_model_matrix.models.proof import has_quantized_weights
 from pytest_model_matrix.models.sessions import Session, open_file, taking_turns
 from pytest_model_matrix.models.simulation import open_optimized_simulation, open_simulated
 from pytest_model_matrix.store.cache import Cache
@@ -46,10 +46,8 @@ class Reference:
             ) or open_simulated(
                 self.file, work.threads, many_runs=work.count > _FEW_BATCHES * work.batch_size
             )
-        if self.target == "fp32":
-            form = form_of(load_outline(self.file))
-            if form.integer or (form.qdq and form.quantized_weights):
-                raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
+        if self.target == "fp32" and has_quantized_weights(load_outline(self.file)):
+            raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
         return open_file(self.file, taking_turns(self.runtime) if scratch else self.runtime, work.threads)
 
     def runner(

@@ -28,6 +28,7 @@ KIND_DEFAULTS = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 CHUNK = 1 << 16
+SHORT_OUTPUT = 4096  # bytes
 Started = TypeVar("Started")
 SAMPLE_BYTES = 128
 
@@ -44,6 +45,7 @@ class Child:
         self.peak_memory = 0
         self.start_error = ""
         self.log_error = ""
+        self.output: bytes | None = None
         self.lost = False
         self.followed_another = False  # in the same process
 
@@ -149,10 +151,15 @@ class Output:
         self._file = open_log(path)
         self.reader, self.writer = os.pipe()
         self.error = ""  # why the log is incomplete
+        self.whole: bytes | None = None  # once it has ended, if it is short
+        self._head = b""
 
     def copy(self) -> bool:
         """Move one chunk. Return False at the end of the output."""
         chunk = os.read(self.reader, CHUNK)
+        if len(self._head) < SHORT_OUTPUT:
+            self._head += chunk
+            self.whole = None if chunk else self._head
         try:
             write_all(self._file, chunk)
         except OSError as error:

@@ -23,6 +23,7 @@ from pytest_model_matrix.run.supervisor.host import (
 from pytest_model_matrix.run.supervisor.messages import Order, python_command, receive, send
 
 PR_SET_CHILD_SUBREAPER = 36
+ANY_SORT_OF_CHILD = 0x4000_0000  # __WALL
 KIB = 1024  # the unit of ru_maxrss
 CHUNKS_IN_A_PIPE = 17  # more than the largest pipe holds
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -46,8 +47,11 @@ def children() -> set[int]:
     """Those of this process, which has one thread. Every descendant hangs from one of them."""
     own = os.getpid()
     try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | ANY_SORT_OF_CHILD)
         with open(f"/proc/self/task/{own}/children", "rb", buffering=0) as file:
             return set(map(int, file.read().split()))
+    except ChildProcessError:
+        return set()
     except FileNotFoundError:  # a kernel built without that file
         return {process.pid for process in _all() if process.parent == own}
 
@@ -197,7 +201,7 @@ class LinuxHost(Host):
             for _ in range(CHUNKS_IN_A_PIPE):
                 if not self._copy(output):
                     break
-            child.log_error = output.error
+            child.log_error, child.output = output.error, output.whole
         self._child = self._output = None
 
     def is_empty(self) -> bool:
@@ -238,13 +242,16 @@ class LinuxHost(Host):
 
     def _spawn(self, child: Child) -> None:
         order = child.order
-        env = stacks.hooked(order, self.environment(order.env, for_kind=bool(order.call_file)))
+        is_plain = not (order.env or order.call_file or stacks.is_python(order))
+        env = self._environment
+        if not is_plain:
+            env = stacks.hooked(order, self.environment(order.env, for_kind=bool(order.call_file)))
         try:
             output = self._output = Output(order.log)
             os.set_blocking(output.reader, False)
             self._readers[output.reader] = lambda: self._copy(output)
             child.restart_clock()
-            own = None if env == self._environment else env
+            own = None if is_plain else env
             child.pid = launch(
                 lambda argv: spawn(argv, own, order.cwd, self._null, output.writer),
                 order.argv,

@@ -92,6 +92,7 @@ def _run(host: Host, order: Order) -> dict[str, Any]:
         "code": child.code,
         "start_error": child.start_error,
         "log_error": child.log_error,
+        "output": child.output,
         "timed_out": cut_short == "timeout",
         "interrupted": cut_short not in ("", "timeout"),
         "lost": child.lost,

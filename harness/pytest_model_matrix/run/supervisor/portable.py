@@ -133,7 +133,7 @@ class PortableHost(Host):
             thread.join(LAST_OUTPUT_PATIENCE)
             if child.ended is None:
                 self.wait(LAST_OUTPUT_PATIENCE)  # a killed test's exit code may still be on its way
-            child.log_error = output.error
+            child.log_error, child.output = output.error, output.whole
         self._copying = self._family.leader = None
 
     def is_empty(self) -> bool:
