@@ -141,8 +141,8 @@ def test_among_quick_tests_a_lock_or_a_whole_machine_is_still_waited_for(project
               sort:
                 - {id: a, place: a$n}
                 - {id: b, place: b$n}
-                - {id: locked, place: locked, locks: one}
-                - {id: alone, place: alone, serial: true}
+                - {id: locked, place: locked, set: {locks: one}}
+                - {id: alone, place: alone, set: {serial: true}}
         """,
     )
     run = project.pytest("--matrix-jobs=3")

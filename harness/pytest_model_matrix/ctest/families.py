@@ -54,8 +54,10 @@ def _best_loops(tests: Sequence[_Named], taken: Collection[str]) -> dict[int, li
     """By their starts. Where runs overlap, the one that saves most keeps the tests."""
 
     def saving(run: list[_Member]) -> int:
-        family = _family(run, taken, ())
-        return _size(_singly([*itertools.chain(*run)], taken, {})) - _size(dict([family])) if family else 0
+        family, apart = _family(run, taken, ()), [*itertools.chain(*run)]
+        if family is None:
+            return 0
+        return _size(_singly(apart, taken, {}, roughly=len(run) > _LARGEST_GRID)) - _size(dict([family]))
 
     position = {test.name: index for index, test in enumerate(tests)}
     free = set(position)
@@ -83,11 +85,12 @@ def _shape(settings: TestEntry) -> object:
 
 
 def _singly(
-    tests: Sequence[_Named], taken: Collection[str], entries: dict[str, TestEntry]
+    tests: Sequence[_Named], taken: Collection[str], entries: dict[str, TestEntry], *, roughly: bool = False
 ) -> dict[str, TestEntry]:
     """Add the tests to `entries`, with families whose members are single tests."""
     for _, alike in itertools.groupby(tests, key=lambda test: _shape(test.settings)):
-        for run in itertools.chain.from_iterable(map(_grid_apart, _split([[test] for test in alike]))):
+        runs = _split([[test] for test in alike])
+        for run in runs if roughly else itertools.chain.from_iterable(map(_grid_apart, runs)):
             family = _family(run, taken, entries)
             entries.update([family] if family else (member[0] for member in run))
     return entries

@@ -50,7 +50,7 @@ def _key(keys: Keys, context: Context) -> str | None:
     context.stage("hashing the inputs")
     cache = context.cache
     with suppress(Exception):
-        tuning = {name: value for name, value in os.environ.items() if name.startswith(_TUNING)}
+        tuning = {name: os.environ[name] for name in os.environ if name.startswith(_TUNING)}
         graphviz = _described(shutil.which("dot"), cache) if isinstance(keys, DotKeys) else None
         machine = [runtime_fingerprint(cache), sys.version, _packages(), tuning, graphviz]
         return key_digest([context.conditions, _described(keys, cache), machine])

@@ -57,7 +57,7 @@ class Predictions:
         return cls(np.fromfile(folder / _TRACE_FILE, TRACE), records, folder / _KEPT_FILE, cached)
 
     def move_to(self, folder: Path) -> None:
-        self.trace.tofile(folder / _TRACE_FILE)
+        (folder / _TRACE_FILE).write_bytes(self.trace.tobytes())
         _append_arrays(
             folder / _RECORDS_FILE, (it for pair in self.records.items() for it in map(np.asarray, pair))
         )
