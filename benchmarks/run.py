@@ -133,11 +133,12 @@ ROWS = {
         lambda given: language_sides(suites.language_model(given.language), given.language),
         long=True,
     ),
-    "small": Row("150 small comparisons", lambda given: suite_sides(given.small), long=True),
+    "small": Row("150 small comparisons", lambda given: suite_sides(given.small), more_repeats=3),
     "commands": Row(
         "1,000 trivial native commands",
         lambda _: _already_configured(suite_sides(suites.trivial_commands())),
         after="commands",
+        more_repeats=5,
     ),
     "gtest": Row(
         "1,000 GoogleTest cases",
@@ -145,6 +146,7 @@ ROWS = {
             gtest_sides(prepared(given.work, "make_synthetic.py", "gtest") / "unit")
         ),
         after="gtest",
+        more_repeats=5,
     ),
     "pick": Row(
         "Run one of 10,000 tests",

@@ -90,6 +90,16 @@ def test_another_runtime_or_cpu_shares_nothing(bench, monkeypatch):
     assert len(list((bench.cache / "kernels").glob("*/data"))) == 3
 
 
+def test_the_proof_of_a_small_model_is_kept_only_if_its_weights_lie_elsewhere(bench):
+    keys = bench.counted(40, 40)
+    bench.compare(**keys)
+    assert not (bench.cache / "kernels").exists()
+    bench.compare(
+        **keys | {"quant_model": models.with_external_weights(keys["quant_model"], bench / "far.onnx")}
+    )
+    assert len(list((bench.cache / "kernels").glob("*/data"))) == 1
+
+
 def test_a_test_does_its_other_work_before_it_waits_for_a_shared_reference(bench):
     keys = bench.counted(40, 40)
     bench.compare(**keys)

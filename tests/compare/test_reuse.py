@@ -1,5 +1,6 @@
 """--matrix-reuse. Each test of one matrix has one thing changed between two runs."""
 
+import json
 import os
 import shutil
 import sys
@@ -187,3 +188,18 @@ def test_another_provider_takes_no_short_cut():
     assert traits_of(kinds["compare"], CompareKeys(**pair, reference_runtime=gpu)) == Traits()
     assert traits_of(kinds["parity"], ParityKeys(model="a", backend=gpu.provider)) == Traits()
     assert traits_of(Kind("own", CompareKeys, "own:run"), CompareKeys(**pair)) == Traits()
+
+
+def test_a_reused_pass_is_held_to_the_baseline_of_the_day(project):
+    write_inputs(project.path, "m")
+    files = "fp32_model: m/fp32.onnx, quant_model: m/int8.onnx, dataset: {format: npz, path: m/data.npz}"
+    project.write(
+        "matrix.yaml", f"tests: {{held: {{kind: quant2, {files}, gates: {{top1: {{max_drift: 0.1}}}}}}}}"
+    )
+    baseline = project.harness("run").report
+    baseline["tests"][0]["metrics"]["int8"]["top1"] = 0.5
+    project.write("baseline.json", json.dumps(baseline))
+
+    held = project.harness("run", "--reuse", "--baseline", "baseline.json").tests["held"]
+    assert (held["reused"], held["outcome"]) == (True, "failed")
+    assert "max_drift" in held["reason"]

@@ -136,6 +136,17 @@ def test_an_entry_made_by_another_process_can_be_held(store, harness_cache):
     assert folder.exists()
 
 
+def test_what_a_child_used_is_held_for_as_long_as_its_runner_lives(store, harness_cache):
+    child = Cache(store.cache.root, lease=store.cache.shared_lease())
+    folder = child.computed("values", "shared", lambda it: (it / "value").touch())
+    child.close()
+    harness_cache("prune", "--all")
+    assert folder.exists()
+    store.cache.close()
+    harness_cache("prune", "--all")
+    assert not folder.exists()
+
+
 def test_pruning_options_without_prune_are_an_error(harness_cache):
     code, out = harness_cache("list", "--all")
     assert code == 2

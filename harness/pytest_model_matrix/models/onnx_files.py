@@ -148,21 +148,24 @@ def model_digest(path: str | Path, cache: Cache) -> str:
     """A digest of the model's contents, its external weights included. A large file is read only once."""
     file = _existing(path)
     own = cache.digest(file)
+    weights = _weight_files(file, _known_locations(file, own, cache))
+    return _combine([own, *map(cache.digest, weights)]) if weights else own
 
-    def read_locations() -> list[str]:
+
+def is_small(file: Path, cache: Cache) -> bool:
+    """Whether looking at the model again costs less than a cache entry about it."""
+    return file.stat().st_size <= _QUICK_TO_READ and not _known_locations(file, cache.digest(file), cache)
+
+
+def _known_locations(file: Path, digest: str, cache: Cache) -> list[str]:
+    def read() -> list[str]:
         return external_locations(load_outline(file))
 
-    if own not in _locations and is_small(file):
-        _locations[own] = read_locations() if b"location" in file.read_bytes() else []
-    elif own not in _locations:
-        _locations[own] = remember(cache, "model-files", own, read_locations, list[str])
-    locations = _locations[own]
-    return _combine([own, *map(cache.digest, _weight_files(file, locations))]) if locations else own
-
-
-def is_small(model: Path) -> bool:
-    """Whether reading it again costs less than a cache entry about it."""
-    return model.stat().st_size <= _QUICK_TO_READ
+    if digest in _locations:
+        return _locations[digest]
+    if file.stat().st_size > _QUICK_TO_READ:
+        return _locations.setdefault(digest, remember(cache, "model-files", digest, read, list[str]))
+    return _locations.setdefault(digest, read() if b"location" in file.read_bytes() else [])
 
 
 @lru_cache(maxsize=1)  # a test has a cache of its own, and asks several times

@@ -96,7 +96,7 @@ def open_proven(
 ) -> tuple[Session, Proof]:
     """Open the model and say what it runs on."""
     key = [runtime_fingerprint(cache), model_digest(file, cache), runtime]
-    if runtime.provider != CPU or is_small(file):  # no key covers another provider's device and driver
+    if runtime.provider != CPU or is_small(file, cache):  # no key covers a device and its driver
         return open_and_prove(file, runtime, threads, scratch)
     opened: list[Session] = []
 

@@ -92,14 +92,18 @@ class _InPieces(Session):
         return {output: np.concatenate([each[output] for each in found]) for output in found[0]}
 
 
-def open_simulated(file: Path, threads: int, *, many_runs: bool = True) -> Session:
+def open_simulated(file: Path, threads: int, *, many_runs: bool = True, is_timed: bool = False) -> Session:
     """Always on the CPU with optimization off, as any other setting may fuse nodes into integer kernels.
 
     Run as stored, a model dequantizes all its weights for every batch. For `many_runs` that is done once,
     and the weights are fed as inputs. As initializers they would be repacked, which changes the rounding.
     """
-    if not many_runs:
-        return open_file(file, AS_STORED, threads)
+    if not many_runs:  # mapped weights would be read from the file while the clock runs
+        return (
+            open_session(file, AS_STORED, threads=threads)
+            if is_timed
+            else open_file(file, AS_STORED, threads)
+        )
     model = load_model(file, weights=False)
     graph = model.graph
     constants = Constants(graph)

@@ -224,5 +224,8 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # straight to the oldest generation, without the searches on the way
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

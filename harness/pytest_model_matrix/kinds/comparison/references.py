@@ -41,10 +41,10 @@ class Reference:
     def open(self, work: Workload, scratch: Path | None = None) -> Session:
         """With `scratch`, it may be tuned for this work: no gate is held against its timing."""
         if self.target == "quant":
-            return (
-                scratch and open_optimized_simulation(self.file, work.threads, scratch)
-            ) or open_simulated(
-                self.file, work.threads, many_runs=work.count > _FEW_BATCHES * work.batch_size
+            optimized = scratch and open_optimized_simulation(self.file, work.threads, scratch)
+            many_runs = work.count > _FEW_BATCHES * work.batch_size
+            return optimized or open_simulated(
+                self.file, work.threads, many_runs=many_runs, is_timed=not scratch
             )
         if self.target == "fp32" and has_quantized_weights(load_outline(self.file)):
             raise Failure(f"fp32_model is not a float model: {self.file.name} is quantized")
