@@ -1,3 +1,5 @@
+import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -77,6 +79,22 @@ def test_only_sessions_that_take_turns_map_their_weights(large, runtime, is_mapp
     session = open_file(large, runtime, 1)
     assert (str(large) in Path("/proc/self/maps").read_text()) == is_mapped
     assert session.name == "large.onnx"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a mapped file cannot be replaced there")
+def test_a_mapped_model_may_be_replaced_but_not_rewritten(large, tmp_path):
+    replaced = open_file(large, TAKING_TURNS, 1)
+    expected = replaced.run(FEED)["y"]
+    Path(shutil.copy(large, tmp_path / "new")).replace(large)
+    os.utime(large, (0, 0))
+    rewritten = open_file(large, TAKING_TURNS, 1)
+    with large.open("r+b") as file:
+        file.seek(10_000)
+        file.write(bytes(1_000_000))
+
+    assert np.array_equal(replaced.run(FEED)["y"], expected)
+    with pytest.raises(SetupError, match="changed while the test ran"):
+        rewritten.run(FEED)
 
 
 @pytest.mark.parametrize("change", [lambda it: it[:-4], lambda it: it + bytes(4)])

@@ -95,6 +95,22 @@ class Session:
         return taken
 
 
+class _Mapped(Session):
+    """Its weights are the file's own bytes, so they would change with it."""
+
+    def __init__(self, opened: Session, file: Path, status: os.stat_result) -> None:
+        super().__init__(opened.raw, opened.name)
+        self._file, self._status = file, status
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        found = super().run(feeds, outputs)
+        with suppress(FileNotFoundError):
+            now = self._file.stat()
+            if os.path.samestat(now, self._status) and now.st_mtime_ns != self._status.st_mtime_ns:
+                raise SetupError(f"{self._file} changed while the test ran")
+        return found
+
+
 def open_session(
     model: str | Path | bytes,
     runtime: RuntimeKeys = DEFAULT_RUNTIME,
@@ -140,12 +156,16 @@ def open_file(file: Path, runtime: RuntimeKeys, threads: int) -> Session:
 
 
 def _open_mapped(file: Path, runtime: RuntimeKeys, threads: int, **settings: Any) -> Session | None:
-    takes_turns = runtime.provider == CPU and _TAKING_TURNS.items() <= runtime.session_options.items()
-    if takes_turns and (model := pointing_at_weights(file)):
-        with suppress(Failure):  # only the file as it is may be blamed
-            return open_session(
+    if runtime.provider != CPU or not _TAKING_TURNS.items() <= runtime.session_options.items():
+        return None
+    with suppress(Failure, OSError):  # only the file as it is may be blamed
+        status = file.stat()
+        if model := pointing_at_weights(file):
+            opened = open_session(
                 model, runtime, threads=threads, name=file.name, weights_folder=file.parent, **settings
             )
+            if os.path.samestat(status, file.stat()):  # else the offsets are another file's
+                return _Mapped(opened, file, status)
     return None
 
 

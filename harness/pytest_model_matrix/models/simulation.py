@@ -45,7 +45,7 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
             map(holds_integers, all_nodes(running.graph))
         ):
             can_split = len(session.inputs) == 1 and _keeps_samples_apart(stored, file)
-            return _InPieces(session.raw, session.name) if can_split else session
+            return _InPieces(session) if can_split else session
     return None
 
 
@@ -80,15 +80,19 @@ def _keeps_samples_apart(model: ModelProto, file: Path) -> bool:
 class _InPieces(Session):
     """Runs a batch a few rows at a time, so that what passes between layers stays in the CPU's cache."""
 
+    def __init__(self, whole: Session) -> None:
+        super().__init__(whole.raw, whole.name)
+        self._whole = whole
+
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         [(name, batch)] = feeds.items()
         found = []
         for piece in np.array_split(batch, max(1, min(len(batch), batch.size // _PIECE_VALUES))):
             with suppress(Failure):
-                found.append(super().run({name: piece}, outputs))
+                found.append(self._whole.run({name: piece}, outputs))
                 if all(it.shape[:1] == piece.shape[:1] for it in found[-1].values()):
                     continue
-            return super().run(feeds, outputs)  # the model is made for one size of batch
+            return self._whole.run(feeds, outputs)  # the model is made for one size of batch
         return {output: np.concatenate([each[output] for each in found]) for output in found[0]}
 
 
@@ -98,12 +102,10 @@ def open_simulated(file: Path, threads: int, *, many_runs: bool = True, is_timed
     Run as stored, a model dequantizes all its weights for every batch. For `many_runs` that is done once,
     and the weights are fed as inputs. As initializers they would be repacked, which changes the rounding.
     """
-    if not many_runs:  # mapped weights would be read from the file while the clock runs
-        return (
-            open_session(file, AS_STORED, threads=threads)
-            if is_timed
-            else open_file(file, AS_STORED, threads)
-        )
+    if is_timed and not many_runs:  # mapped weights would be read from the file while the clock runs
+        return open_session(file, AS_STORED, threads=threads)
+    if not many_runs:
+        return open_file(file, AS_STORED, threads)
     model = load_model(file, weights=False)
     graph = model.graph
     constants = Constants(graph)
