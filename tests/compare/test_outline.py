@@ -42,10 +42,10 @@ def test_a_damaged_file_is_refused(file, damage):
 
 @pytest.fixture
 def large(tmp_path):
-    """Of its weights, a lookup's and a product's may be mapped, and that of the sum may not."""
-    layers = "a = Gather(table, x)  b = MatMul(a, w)  c = ReduceSum(summed)  y = Add(b, c)"
+    """Of its weights, a lookup's and a product's may be mapped, and Einsum's may not."""
+    layers = 'a = Gather(table, x)  b = MatMul(a, w)  c = Einsum<equation="ij,jk->">(b, v)  y = Add(b, c)'
     random = np.random.default_rng(0)
-    weights = {name: random.normal(size=(600, 600)).astype(np.float32) for name in ("table", "w", "summed")}
+    weights = {name: random.normal(size=(600, 600)).astype(np.float32) for name in ("table", "w", "v")}
     graph = f"g (int64[n] x) => (float[n, 600] y) {{ {layers} }}"
     return models.save_text_model(tmp_path / "large.onnx", graph, **weights)
 
@@ -55,11 +55,18 @@ def behind_a_link(source, path):
     return path
 
 
+def behind_a_link_to_a_name_in_latin_1(source, path):
+    if sys.platform != "linux":
+        pytest.skip("other file systems refuse the name")
+    return behind_a_link(source.rename(source.with_name("caf\udce9.onnx")), path)
+
+
 @pytest.mark.parametrize(
     "form",
     [
         lambda source, _: source,
         behind_a_link,
+        behind_a_link_to_a_name_in_latin_1,
         models.quantize_dynamic,
         lambda source, path: models.quantize_static(source, path, FEED),
         models.with_external_weights,

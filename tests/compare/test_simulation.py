@@ -8,6 +8,7 @@ from pytest_model_matrix.models import simulation
 from pytest_model_matrix.models.keys import RuntimeKeys
 
 FEED = {"x": np.random.default_rng(0).random((4, 16, 8, 8), np.float32)}
+RAISING_THE_RANK = {"r": np.zeros((1, 1, 1, 1, 1), np.float32), "s": [-1, 16, 4, 4]}
 
 
 @pytest.fixture
@@ -33,7 +34,10 @@ def convolutions(tmp_path, monkeypatch):
         ("y = Identity(c)", {}, True),
         ("y = Softmax<axis=1>(c)", {}, True),
         ("y = Reshape(c, s)", {"s": [-1, 4, 4, 16]}, True),
-        ("y = Add(c, s)", {"s": np.arange(4, dtype=np.float32).reshape(4, 1, 1, 1)}, True),
+        ("y = Add(c, s)", {"s": np.arange(4, dtype=np.float32).reshape(4, 1, 1, 1)}, False),
+        ("y = Add(s, c)", {"s": np.arange(16, dtype=np.float32).reshape(1, 16, 1, 1)}, True),
+        ("t = Add(c, r)  u = Softmax<axis=1>(t)  y = Reshape(u, s)", RAISING_THE_RANK, False),
+        ("p, i = MaxPool<kernel_shape=[1,1]>(c)  y = Identity(p)", {}, False),
         ("y = Softmax<axis=0>(c)", {}, False),
         ("y = Softmax<axis=-4>(c)", {}, False),
         ("m = ReduceMean<axes=[0]>(c)  y = Sub(c, m)", {}, False),

@@ -84,7 +84,7 @@ class Context:
 
     def _write(self, entry: JournalLine) -> None:
         if self.journal_file is not None:
-            with open(self.journal_file, "ab", buffering=0) as file:
+            with self.journal_file.open("ab") as file:
                 file.write(msgspec.json.encode(entry, enc_hook=_plain) + b"\n")
 
 

@@ -96,7 +96,7 @@ def run_command(arguments: argparse.Namespace) -> int:
     if arguments.schedule_random and not arguments.matrix_random_seed:
         arguments.matrix_random_seed = str(int.from_bytes(os.urandom(3)))
     retire_reports(read_options(arguments, Path.cwd()), arguments.output_junit)
-    words = [*pytest_arguments(arguments), "--assert=plain"]  # no test runs in this process
+    words = pytest_arguments(arguments)
     values = {"--junitxml": arguments.output_junit, "--timeout": arguments.timeout}
     words += [f"{flag}={value}" for flag, value in values.items() if value is not None]
     switches = {

@@ -58,7 +58,9 @@ def pointing_at_weights(file: Path) -> bytes | None:
     None where that gains nothing, or the file is in doubt.
     """
     with suppress(OSError, ValueError, DecodeError):
-        if _WORTH_MAPPING < file.stat().st_size < _MAX_INLINE_BYTES and file.suffix == ".onnx":
+        is_large = _WORTH_MAPPING < file.stat().st_size < _MAX_INLINE_BYTES
+        # onnxruntime tells formats apart by the suffix, and takes the weights' path only as UTF-8.
+        if is_large and file.suffix == ".onnx" and str(file.resolve()).isprintable():
             model = read_pointing_at_weights(file)
             if external_locations(model) == [file.name]:
                 return model.SerializeToString()

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from pytest_model_matrix.models.kernels import PRODUCTS, QDQ_OPS
+from pytest_model_matrix.models.kernels import INTEGER_PRODUCTS, QDQ_OPS
 from pytest_model_matrix.models.proto import GraphProto, ModelProto, TensorProto, all_nodes
 
 _LARGE = 1 << 16  # bytes
-# A weight lies at any address in its file. These kernels compute the same wherever that is.
-_ANY_ALIGNMENT = PRODUCTS | QDQ_OPS | {"Cast", "Gather", "Transpose"}
+# A weight lies at any address in its file. These kernels compute the same wherever that is; Einsum does not.
+_ANY_ALIGNMENT = {
+    *INTEGER_PRODUCTS, *QDQ_OPS, "Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits",
+    "GRU", "LSTM", "RNN", "Gather", "Transpose",
+}  # fmt: skip
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 

@@ -13,17 +13,17 @@ from pytest_model_matrix.models.constants import AS_STORED, Constants, add_input
 from pytest_model_matrix.models.kernels import QDQ_OPS, holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model, load_outline
-from pytest_model_matrix.models.proto import ModelProto, all_nodes, attribute
+from pytest_model_matrix.models.proto import ModelProto, NodeProto, all_nodes
 from pytest_model_matrix.models.sessions import Session, open_and_outline, open_file, open_session
 
 _UNFUSED = RuntimeKeys(session_options={**AS_STORED.session_options, "session.disable_quant_qdq": "1"})
 _MANY_WEIGHTS = 1 << 19  # with fewer, there are too few channels for the quicker convolutions
 _PIECE_VALUES = 1 << 17  # about one picture of 224 by 224
 
-# The layers of convolutional networks that treat each row of a batch by itself.
+# The layers of convolutional networks, which can treat each row of a batch by itself.
 _JOINING = {"Add", "Concat", "Div", "Mul", "Sub"}
-_ON_FIRST_INPUT = {
-    *QDQ_OPS, "Conv", "ConvTranspose", "Gemm", "BatchNormalization", "LRN", "Softmax",
+_KNOWN = {
+    *_JOINING, *QDQ_OPS, "Conv", "ConvTranspose", "Gemm", "BatchNormalization", "LRN", "Softmax",
     "AveragePool", "GlobalAveragePool", "MaxPool", "Flatten", "Identity", "Reshape", "Transpose",
     "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu", "Sigmoid", "Tanh",
 }  # fmt: skip
@@ -44,7 +44,8 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
         if _roundings(running) == _roundings(stored) and not any(
             map(holds_integers, all_nodes(running.graph))
         ):
-            can_split = len(session.inputs) == 1 and _keeps_samples_apart(stored, file)
+            ranks = {it.name: len(it.shape) for it in session.inputs}
+            can_split = len(ranks) == 1 and _keeps_rows_apart(stored, file, ranks)
             return _InPieces(session) if can_split else session
     return None
 
@@ -56,25 +57,44 @@ def _roundings(model: ModelProto) -> list[str]:
     return sorted(name for name in rounded if name not in constants)
 
 
-def _keeps_samples_apart(model: ModelProto, file: Path) -> bool:
-    """Whether no node can carry a value from one row of the batch to another."""
-    constants, shapes = Constants(model.graph), set[str]()
-    for node in model.graph.node:
-        if node.output[0] in constants:
-            continue
-        axis, order = attribute(node, "axis"), attribute(node, "perm")
-        is_known = node.op_type in _JOINING or (
-            node.op_type in _ON_FIRST_INPUT and all(name in constants for name in node.input[1:] if name)
-        )
-        moves_rows = (
-            (axis and axis.i < 1 and (node.op_type, axis.i) != ("Softmax", -1))
-            or (node.op_type == "Transpose" and not (order and order.ints[0] == 0))
-            or any(it.i for it in node.attribute if it.name in ("transA", "training_mode"))
-        )
-        if node.domain or not is_known or moves_rows:
+def _keeps_rows_apart(model: ModelProto, file: Path, ranks: dict[str, int]) -> bool:
+    """Whether the batch stays on the first axis, and no node works along it. `ranks` has the input's."""
+    constants = Constants(model.graph)
+    nodes = [node for node in model.graph.node if node.output[0] not in constants]
+    if any(node.domain or node.op_type not in _KNOWN or len(node.output) > 1 for node in nodes):
+        return False
+    read = (name for node in nodes if node.op_type in (*_JOINING, "Reshape") for name in node.input)
+    values = constants.evaluate({name for name in read if name in constants}, model, file)
+    for node in nodes:
+        if not (rank := _rank_after(node, ranks, values)):
             return False
-        shapes.update(node.input[1:] if node.op_type == "Reshape" else ())
-    return all(len(it) > 1 and it[0] in (0, -1) for it in constants.evaluate(shapes, model, file).values())
+        ranks[node.output[0]] = rank
+    return all(it.name in ranks for it in model.graph.output)
+
+
+def _rank_after(node: NodeProto, ranks: Mapping[str, int], values: Mapping[str, Any]) -> int | None:
+    """None if the node may mix rows. `ranks` has the tensors that have rows, and `values` the constants."""
+    batched = [name for name in node.input if name in ranks]
+    if not batched or (rank := ranks[batched[0]]) < 2:
+        return None
+    settings = {it.name: it.ints[0] if it.ints else it.i for it in node.attribute}
+    if settings.get("axis", 1) % rank == 0 or settings.get("transA") or settings.get("training_mode"):
+        return None
+    if node.op_type in _JOINING:  # broadcasting lines up the last axes, not the first
+        shapes = (values[name].shape for name in node.input if name not in ranks)
+        is_alike_for_all = all(len(it) < rank or (len(it) == rank and it[0] == 1) for it in shapes)
+        return rank if is_alike_for_all and all(ranks[name] == rank for name in batched) else None
+    if batched != node.input[:1]:
+        return None
+    match node.op_type:
+        case "Reshape":
+            shape = values[node.input[1]]
+            return len(shape) if len(shape) and shape[0] in (0, -1) else None
+        case "Transpose":
+            return rank if settings.get("perm") == 0 else None
+        case "Flatten":
+            return 2
+    return rank
 
 
 class _InPieces(Session):
@@ -86,13 +106,11 @@ class _InPieces(Session):
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         [(name, batch)] = feeds.items()
-        found = []
-        for piece in np.array_split(batch, max(1, min(len(batch), batch.size // _PIECE_VALUES))):
-            with suppress(Failure):
-                found.append(self._whole.run({name: piece}, outputs))
-                if all(it.shape[:1] == piece.shape[:1] for it in found[-1].values()):
-                    continue
-            return self._whole.run(feeds, outputs)  # the model is made for one size of batch
+        pieces = np.array_split(batch, max(1, min(len(batch), batch.size // _PIECE_VALUES)))
+        try:
+            found = [self._whole.run({name: piece}, outputs) for piece in pieces]
+        except Failure:  # the model is made for one size of batch
+            return self._whole.run(feeds, outputs)
         return {output: np.concatenate([each[output] for each in found]) for output in found[0]}
 
 

@@ -35,13 +35,11 @@ class Phases:
     def publish(self, item: MatrixItem, result: Result | None, nextitem: pytest.Item | None) -> None:
         """Without a result, only set-up and teardown are reported, as --setup-plan does."""
         hook = item.ihook
-        writes_junit = self._config.getoption("xmlpath", None)
-        if result and writes_junit:
+        if result and self._config.getoption("xmlpath", None):
             item.user_properties += properties(result)
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         is_watched = self._is_watched(result)  # for all phases alike: what is set up must be torn down
-        # Of pytest's own reporters, only JUnit's has a use for a set-up or a teardown that passes.
-        if result and result.was_called and not (is_watched or writes_junit or self.is_overheard):
+        if result and result.was_called and not (is_watched or self._reads_every_report):
             self._report(item, "call", result, is_watched)
         else:
             if self._report(item, "setup", result, is_watched).passed and result:
@@ -78,6 +76,13 @@ class Phases:
         """Whether another plugin hears of each result, and so may fail it or stop the run."""
         others = self._watchers | self.listeners("protocol", "logstart", "logreport", "logfinish")
         return any(not it.startswith(_REDACTING) for it in others)
+
+    @cached_property
+    def _reads_every_report(self) -> bool:
+        """Whether any reporter has a use for a set-up or a teardown that passes."""
+        has_terminal = self._config.pluginmanager.has_plugin("terminal")
+        shows_times = has_terminal and self._config.getini("console_output_style") == "times"
+        return bool(self._config.getoption("xmlpath", None) or shows_times or self.is_overheard)
 
     @cached_property
     def _watchers(self) -> set[str]:

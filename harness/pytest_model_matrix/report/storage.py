@@ -35,7 +35,7 @@ def write_file(path: Path, content: bytes) -> None:
             with path.open("ab") as stream:
                 stream.write(content)
             return
-        _report_in(path, _format_by_head(content[:_HEAD_BYTES]) or "JSON")
+        _holds_report(path, _format_by_head(content[:_HEAD_BYTES]) or "JSON")
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         replace_contents(target, content)
@@ -52,13 +52,13 @@ def retire(files: Mapping[Format, Path | None], still_needed: Collection[Path] =
     earlier = []
     for format, path in given.items():
         with _writing(path):
-            if (found := _report_in(path, format)) and path.resolve() not in map(Path.resolve, still_needed):
-                earlier.append((found, path))
-    for report, path in earlier:
+            if _holds_report(path, format) and path.resolve() not in map(Path.resolve, still_needed):
+                earlier.append((format, path))
+    for format, path in earlier:
         with _writing(path):
-            if not isinstance(report, Report):
+            if format != "JSON":
                 path.resolve().unlink(missing_ok=True)
-            elif UNFINISHED not in report.problems:
+            elif UNFINISHED not in (report := read_json(path)).problems:
                 report.problems.append(UNFINISHED)
                 write_json(report, path)
 
@@ -77,8 +77,8 @@ def _is_stream(path: Path) -> bool:
     return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
 
 
-def _report_in(path: Path, format: Format) -> Report | bool:
-    """Only a JSON report is read. False if there is nothing to lose; a file of another sort is refused."""
+def _holds_report(path: Path, format: Format) -> bool:
+    """False if there is nothing to lose. Anything but a report of this format is refused."""
     if not os.path.exists(path):
         return False
     with path.open("rb") as file:
@@ -87,7 +87,8 @@ def _report_in(path: Path, format: Format) -> Report | bool:
         return False
     if format == "JSON" and head.startswith(b"{"):
         with suppress(HarnessError):
-            return read_json(path)
+            read_json(path)
+            return True
     elif _format_by_head(head) == format:
         return True
     raise HarnessError(

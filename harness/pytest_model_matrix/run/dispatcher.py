@@ -29,7 +29,8 @@ class Dispatcher:
         self.turn = threading.RLock()  # to touch the admission, or to act on which steps have started
         self._machine_locks = machine_locks
         self._unreported: deque[Callable[[], object]] = deque()  # the ends of a streak's tests
-        self._is_settled = False  # the loop has acted on every event that it took
+        # From an event until slots are next filled, which after a red result waits for a possible stop.
+        self._is_deciding = True
         self._events: deque[Callable[[], object]] = deque()
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()  # rung once for each event
         self._threads = ThreadPoolExecutor(jobs, "harness-lane")
@@ -48,7 +49,7 @@ class Dispatcher:
         with contextlib.suppress(queue.Empty):
             has_rung = self._bell.get(timeout=patience)
         with self.turn:
-            self._is_settled = False
+            self._is_deciding = True
             while self._unreported:
                 self._unreported.popleft()()
             if has_rung:
@@ -61,7 +62,7 @@ class Dispatcher:
                 lane.stop.clear()
                 self._occupy(lane, claim)
                 self._threads.submit(self._work, claim, lane)
-            self._is_settled = True
+            self._is_deciding = False
 
     def running(self) -> list[Step]:
         with self.turn:
@@ -130,7 +131,7 @@ class Dispatcher:
     def _go_on(self, claim: Claim, lane: "Lane", result: Any) -> Claim | None:
         """The claim that the loop would start next, where nothing has happened that it must hear of first."""
         with self.turn:
-            is_calm = self._is_settled and not self._events and not lane.stop.is_set()
+            is_calm = not (self._is_deciding or self._events or lane.stop.is_set())
             following = self.admission.successor(claim) if is_calm and claim.can_wait(result) else None
             if following:
                 self._unreported.append(partial(claim.done, result))

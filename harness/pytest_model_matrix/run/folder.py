@@ -68,7 +68,7 @@ class RunFolder:
                 problem += f". As {project} is read-only, set XDG_STATE_HOME to a folder for the logs"
             raise HarnessError(problem) from None
         self._in_use: BaseFileLock | None = None
-        self._tidying = threading.Thread(target=self._take_the_place_of_old_runs, name="harness-tidy")
+        self._tidying = threading.Thread(target=self._tidy, name="harness-tidy")
         self._tidying.start()
 
     def out(self, id: str) -> str:
@@ -118,7 +118,8 @@ class RunFolder:
                     with contextlib.suppress(OSError):  # a container may have left another user's
                         os.chmod(item.path, item.stat().st_mode | stat.S_IRWXU)
 
-    def _take_the_place_of_old_runs(self) -> None:
+    def _tidy(self) -> None:
+        """Mark this run as in use, and remove the old ones that are not."""
         with contextlib.suppress(OSError):  # another run may be at the same job
             self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
             runs = sorted(run for run in self.path.parent.iterdir() if _RUN_NAME.fullmatch(run.name))

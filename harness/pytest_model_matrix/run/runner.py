@@ -81,9 +81,11 @@ class Runner:
                 self._count_down(step)
         while self._waiting or self._finished:
             # Slots refill before results are reported, unless a result may be the one that stops the run.
+            # Until they do, no lane goes on by itself either.
             if not any(step.result and step.result.outcome.is_red for step in self._finished):
                 self._dispatcher.start_what_fits()
             if self._finished:
+                self._shortcuts.store_passes()
                 while self._finished:
                     yield self._finished.popleft()
             else:
@@ -136,7 +138,6 @@ class Runner:
         for servers in self._servers:
             servers.supervisor.close()
         self._resources.close()
-        self._shortcuts.store_passes()
         self.cache.close()
         self._folder.close()
 

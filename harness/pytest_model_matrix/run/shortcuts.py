@@ -1,9 +1,7 @@
 """The runner's side of the short cuts that a built-in kind may take: what it allows each call."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -21,7 +19,6 @@ from pytest_model_matrix.store.cache import Cache
 from pytest_model_matrix.store.digests import key_digest
 
 REUSE = "pytest_model_matrix.kinds.reuse"
-_STORING_SECONDS = 0.5  # passes that are stored in a row cost a third as much
 
 
 class Shortcuts:
@@ -30,7 +27,6 @@ class Shortcuts:
         self._cache = cache
         self._folder = folder
         self._passes: deque[tuple[str, Result]] = deque()
-        self._next_storing = 0.0
         self._readers = Counter(_dataset_of(step) for step in steps if step.test.kind.run and not step.skip)
 
     def allow(self, step: Step, keys: Keys, job: Job) -> None:
@@ -66,14 +62,11 @@ class Shortcuts:
             kept = replace(result, metrics=lasting, log="", output="")
             kept.mask_secrets()
             self._passes.append((verdict.reuse_key, kept))
-            if time.monotonic() > self._next_storing:
-                self.store_passes()
 
     def store_passes(self) -> None:
-        self._next_storing = time.monotonic() + _STORING_SECONDS
-        with suppress(IndexError):  # another lane may take the last
-            while True:
-                keep_pass(self._cache, *self._passes.popleft())
+        """From the runner's thread, so that no slot waits for the cache."""
+        while self._passes:
+            keep_pass(self._cache, *self._passes.popleft())
 
 
 def _dataset_of(step: Step) -> str:

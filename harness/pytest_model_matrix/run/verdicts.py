@@ -23,6 +23,7 @@ SHELL_SAW_CRASH = {128 + number for number in signal.Signals if number.name in _
 
 _SIGNAL_CAUSES = {
     "SIGKILL": "sent from outside, often by the system when memory runs out",
+    "SIGBUS": "bus error, as when a model or another mapped file is cut short while in use",
     "SIGILL": "an instruction that this CPU does not have",
 }
 # The frames under every kind, which say nothing about the test.

@@ -22,7 +22,7 @@ def try_lock(path: Path) -> "BaseFileLock | None":
 
     path.parent.mkdir(parents=True, exist_ok=True)
     # Whoever may write in the folder may take its locks, whatever the umask of the one who came first.
-    lock = filelock.FileLock(path, thread_local=False, mode=path.parent.stat().st_mode & 0o666)
+    lock = filelock.FileLock(path, thread_local=False, mode=path.parent.stat().st_mode & 0o666 | 0o600)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -58,7 +58,7 @@ class Lease:
             if name in self._names:
                 return
             self._hold()
-            with self._file.open("ab", buffering=0) as file:
+            with self._file.open("ab") as file:
                 file.write(f"{name}\n".encode())
             self._names.add(name)
 

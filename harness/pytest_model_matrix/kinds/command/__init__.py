@@ -56,6 +56,9 @@ class Log(NamedTuple):
     path: str
     contents: bytes | None = None  # if they are at hand
 
+    def size(self) -> int:
+        return os.path.getsize(self.path) if self.contents is None else len(self.contents)
+
     def text(self, most_bytes: int) -> str:
         contents = self.contents
         if contents is None:
@@ -130,8 +133,8 @@ def _ran_no_case(keys: CommandKeys, log: Log, timeout: float) -> Verdict | None:
 
 def _short_output(log: Log) -> str:
     with contextlib.suppress(OSError):
-        if log.contents is not None or os.path.getsize(log.path) < _SHORT_BYTES:
-            return log.text(_SHORT_BYTES)
+        if log.size() < _SHORT_BYTES:
+            return log.text(_SHORT_BYTES).replace("\r", "\n")
     return ""
 
 

@@ -5,7 +5,6 @@ pattern that backtracks for ever must not stop the run.
 """
 
 import mmap
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +26,7 @@ EXCERPT_LENGTH = 200
 def first_match(patterns: list[str], log: Log, timeout: float) -> tuple[str, str] | None:
     """The first pattern that is in the log, and the line where it is. SetupError if that cannot be told."""
     try:
-        size = os.stat(log.path).st_size if log.contents is None else len(log.contents)
+        size = log.size()
         seconds = min(max(timeout or LONGEST_SEARCH, 1), LONGEST_SEARCH) + size / SLOWEST_RATE
         with _contents(log, size) as contents:
             for pattern in patterns:

@@ -157,9 +157,11 @@ class Output:
     def copy(self) -> bool:
         """Move one chunk. Return False at the end of the output."""
         chunk = os.read(self.reader, CHUNK)
-        if len(self._head) < SHORT_OUTPUT:
+        is_short = len(self._head) < SHORT_OUTPUT
+        if is_short:
             self._head += chunk
-            self.whole = None if chunk else self._head
+        if is_short and not chunk:
+            self.whole = self._head
         try:
             write_all(self._file, chunk)
         except OSError as error:
