@@ -97,7 +97,10 @@ class Row:
 
 ROWS = {
     "cold": Row(
-        "A suite shaped like Paddle's, empty cache", lambda given: suite_sides(given.paddle), long=True
+        "A suite shaped like Paddle's, empty cache",
+        lambda given: suite_sides(given.paddle),
+        long=True,
+        more_repeats=2,
     ),
     "warm": Row(
         "The same again, int8 still really run",

@@ -18,7 +18,7 @@ from pytest_model_matrix.store.files import POLL_SECONDS, Cancelled
 T = TypeVar("T")
 BUILDS_FIRST = -1
 # Waking the loop costs as much as a trivial test, so for this long a lane takes the next by itself.
-_STREAK_SECONDS = 0.05
+_STREAK_SECONDS = 0.1
 
 
 class Dispatcher:
