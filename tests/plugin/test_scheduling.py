@@ -119,6 +119,23 @@ def test_quick_tests_do_not_run_past_a_stop(project, failure):
     assert len(list(project.path.glob("after*"))) <= (failure == "hook")
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_after_the_last_test_does_not_cost_the_report(project, name):
+    project.write("matrix.yaml", "tests: {fails: {command: ['false']}}")
+    project.write(
+        "conftest.py",
+        f"""
+        import signal, pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_sessionfinish():
+            signal.raise_signal(signal.{name})
+        """,
+    )
+    run = project.pytest()
+    assert (run.code, run.outcomes) == (1, {"fails": "failed"})
+
+
 def test_quick_tests_are_reported_while_a_long_one_runs(project):
     project.write(
         "matrix.yaml", QUICK.replace("MIDDLE", "command: [sh, -c, 'until rm go; do sleep 0.05; done']")

@@ -1,6 +1,7 @@
 """Handing matrix tests to the runner, and each result to pytest."""
 
 import contextlib
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -100,6 +101,18 @@ class Execution:
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
         """The supervisor times a matrix test, and only while it runs."""
         return isinstance(item, MatrixItem) or None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_despite_a_signal(self) -> Generator[None, object, object]:
+        """No test is left to stop, and the reports would be lost. Only a second signal cuts this short."""
+        earlier_signals = itertools.count()
+
+        def on_signal() -> None:
+            if next(earlier_signals):
+                raise KeyboardInterrupt
+
+        with _handling_signals(on_signal):
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
