@@ -37,8 +37,8 @@ class Phase:
 PHASES = {
     "downloading": Phase("downloads/*.harness-part", ("downloads", "unpacked"), 0.15),
     "unpacking": Phase("unpacked/*.harness-drafts", ("unpacked",), 0.06),
-    "quantizing": Phase("models/*.harness-drafts", ("models", "calibrations"), 0.5),
-    "running": Phase("", ("predictions", "kernels"), 0.4),
+    "quantizing": Phase("models/*.harness-drafts", ("models", "calibrations"), 0.1),
+    "running": Phase("", ("predictions", "kernels"), 0.3),
 }
 RUNNER_SIGNALS = {"pytest KILL": signal.SIGKILL, "pytest TERM": signal.SIGTERM, "pytest INT": signal.SIGINT}
 VICTIMS = {"pytest KILL": 5, "pytest TERM": 1, "pytest INT": 1, "test": 3, "warm parent": 1, "supervisor": 1}
