@@ -100,6 +100,11 @@ def test_the_proof_of_a_small_model_is_kept_only_if_its_weights_lie_elsewhere(be
     assert len(list((bench.cache / "kernels").glob("*/data"))) == 1
 
 
+def test_a_missing_model_under_test_is_an_error_and_no_failure(bench):
+    with pytest.raises(SetupError, match=r"absent\.onnx does not exist"):
+        bench.compare(**bench.counted(40, 40) | {"quant_model": bench / "absent.onnx"})
+
+
 def test_a_test_does_its_other_work_before_it_waits_for_a_shared_reference(bench):
     keys = bench.counted(40, 40)
     bench.compare(**keys)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.store.files import describe_wrong_file
@@ -20,6 +21,11 @@ def reading(source: str, expected: str) -> Iterator[None]:
     except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
         cause = describe_wrong_file(source, archives=False) if os.path.isfile(source) else None
         raise SetupError(f"{source}: cannot be read as {expected}: {cause or error}") from None
+
+
+def read_text(path: str) -> str:
+    with reading(path, "UTF-8 text"):
+        return Path(path).read_text(encoding="utf-8-sig")
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from pytest_model_matrix.datasets.keys import TokenizerKeys
-from pytest_model_matrix.datasets.lines import read_lines, reading
+from pytest_model_matrix.datasets.lines import read_lines, read_text
 from pytest_model_matrix.errors import SetupError, needs_extra
 
 with needs_extra("text", "tokenizers>=1.0"):
@@ -67,9 +66,7 @@ def _load(keys: TokenizerKeys) -> Tokenizer:
         return _bert_tokenizer(tokens, keys.lowercase)
     if keys.lowercase is not None:
         raise ValueError("'lowercase' is for a vocab.txt; a tokenizer.json has its own setting")
-    with reading(keys.tokenizer, "UTF-8 text"):
-        text = Path(keys.tokenizer).read_text(encoding="utf-8-sig")
-    return Tokenizer.from_str(text)
+    return Tokenizer.from_str(read_text(keys.tokenizer))
 
 
 def _bert_tokenizer(tokens: list[str], lowercase: bool | None) -> Tokenizer:

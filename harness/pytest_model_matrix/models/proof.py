@@ -95,6 +95,7 @@ def open_proven(
     file: Path, runtime: RuntimeKeys, *, threads: int, cache: Cache, scratch: Path
 ) -> tuple[Session, Proof]:
     """Open the model and say what it runs on."""
+    # Even where no key is needed: the digest is what says that the model or its weights are missing.
     key = [runtime_fingerprint(cache), model_digest(file, cache), runtime]
     if runtime.provider != CPU or is_small(file, cache):  # no key covers a device and its driver
         return open_and_prove(file, runtime, threads, scratch)

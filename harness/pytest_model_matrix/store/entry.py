@@ -245,11 +245,9 @@ class Entry:
         return True
 
     def create(self, build: Build, label: str, cancel: threading.Event) -> None:
-        if has_remains := os.path.lexists(self.folder) or os.path.lexists(self.drafts):
-            self.discard()
+        self.discard()
         # Only a command can outlive the lock. Other builds spare the disk a folder, which is slow to remove.
-        is_contested = self.section == BUILT or (has_remains and self.drafts.exists())
-        draft = self._new_draft() if is_contested else self.drafts
+        draft = self._new_draft() if self.section == BUILT or self.drafts.exists() else self.drafts
         try:
             data = draft / self.data.name
             data.mkdir(parents=True)

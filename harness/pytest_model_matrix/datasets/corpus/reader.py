@@ -1,13 +1,12 @@
 """Reading the format `corpus`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.inputs import Array
-from pytest_model_matrix.datasets.lines import reading
+from pytest_model_matrix.datasets.lines import read_text
 from pytest_model_matrix.datasets.samples import Samples
 from pytest_model_matrix.datasets.table.formats import open_table, parquet_files
 from pytest_model_matrix.datasets.tokenizer import TextEncoder
@@ -42,5 +41,4 @@ def _text_of(path: str) -> str:
     if parquet_files(path):
         table = open_table(path, "text")
         return "\n\n".join(table.texts(index, ["text"])[0] for index in range(len(table)))
-    with reading(path, "UTF-8 text"):
-        return Path(path).read_text(encoding="utf-8-sig")
+    return read_text(path)

@@ -17,7 +17,7 @@ from pytest_model_matrix.display import counted
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.kinds.comparison.diagnosis.noise import NoisyLayer, spare_bytes
 from pytest_model_matrix.models.kernels import FLOAT_PRODUCTS
-from pytest_model_matrix.models.onnx_files import load_model
+from pytest_model_matrix.models.onnx_files import load_outline
 from pytest_model_matrix.models.quantize import Quantize
 from pytest_model_matrix.models.quantize.run import quantized_model
 from pytest_model_matrix.models.quantize.selection import matching_nodes
@@ -103,7 +103,7 @@ class Remedies:
 
     def _skip_enough(self, base: Changes, ranking: Sequence[NoisyLayer], trial: _TrialContext) -> None:
         """A layer that wipes out the signal hides later faults, so each failure is ranked anew."""
-        graph = load_model(Path(self.keys.model), weights=False).graph
+        graph = load_outline(self.keys.model).graph
         names = {node.name for node in graph.node}
         names -= {name for pattern in self.keys.nodes_to_skip for name in matching_nodes(pattern, names)}
         # With more than half in float, there is little left to call a quantized model.
