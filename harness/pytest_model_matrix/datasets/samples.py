@@ -1,5 +1,6 @@
 """What every dataset format gives, and the one way to walk it in batches."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -171,14 +172,15 @@ def one_class_note(samples: Samples, indices: Iterable[int], subset: str) -> str
         return None  # nothing here needs them, so they may be anything
     if labels is None:
         return None
-    chosen = labels[list(indices)]
-    seen = len(np.unique(chosen))
+    everywhere = labels.tolist()
+    chosen = [everywhere[index] for index in indices]
+    seen, classes = len(set(chosen)), len(set(everywhere))
     # Against as many samples from all over, since a small subset of shuffled data lacks classes too.
-    elsewhere = len(np.unique(np.random.default_rng(0).choice(labels, len(chosen), replace=False)))
-    if seen == 1 < len(chosen) and (labels != chosen[0]).any():
+    elsewhere = len(set(random.Random(0).sample(everywhere, len(chosen))))
+    if seen == 1 < len(chosen) and classes > 1:
         holds = f"one class only: all {len(chosen)} samples are of class {chosen[0]}"
     elif 2 * seen <= elsewhere:
-        holds = f"only {seen} of {len(np.unique(labels))} classes"
+        holds = f"only {seen} of {classes} classes"
     else:
         return None
     return f"{subset} holds {holds}; the dataset seems sorted by class, so shuffle it or take more of it"

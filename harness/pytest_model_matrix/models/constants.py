@@ -71,12 +71,12 @@ def barrier(source: str, result: str) -> NodeProto:
     return NodeProto(op_type="Sum", name=result, input=[source], output=[result])
 
 
-def prune(graph: GraphProto) -> None:
-    """Remove the nodes and weights that no output depends on."""
+def prune(graph: GraphProto, op_types: Collection[str] = _WEIGHT_OPS) -> None:
+    """Remove the weights, and the nodes of these types, that no output depends on."""
     used = {output.name for output in graph.output}
     for position in reversed(range(len(graph.node))):
         node = graph.node[position]
-        if used.isdisjoint(node.output) and node.op_type in _WEIGHT_OPS:
+        if used.isdisjoint(node.output) and node.op_type in op_types:
             del graph.node[position]
             continue
         used.update(node.input)

@@ -27,9 +27,9 @@ from pytest_model_matrix.models.recipe import Recipe, recipe_of
 from pytest_model_matrix.models.sessions import (
     CompiledGraph,
     Session,
-    open_and_outline,
     open_file,
     open_session,
+    optimizing,
 )
 from pytest_model_matrix.store.cache import Cache, remember
 
@@ -190,7 +190,8 @@ def _share_problem(proof: Proof, keys: Int8Keys) -> str | None:
 def open_and_prove(file: Path, runtime: RuntimeKeys, threads: int, scratch: Path) -> tuple[Session, Proof]:
     stored = load_outline(file)
     try:
-        session, optimized = open_and_outline(file, runtime, threads, scratch)
+        with optimizing(file, runtime, threads, scratch) as (session, saved):
+            optimized = load_outline(saved)
     except CompiledGraph:
         session, optimized = open_session(file, runtime, threads=threads), None
     return session, read_proof(stored, optimized, session, runtime)

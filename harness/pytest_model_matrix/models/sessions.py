@@ -21,7 +21,6 @@ from pytest_model_matrix.models.config_entries import entry_problem
 from pytest_model_matrix.models.keys import CPU, SESSION_SWITCHES, SWITCH_VALUES, Level, RuntimeKeys
 from pytest_model_matrix.models.onnx_files import (
     external_locations,
-    load_outline,
     pointing_at_weights,
     without_links,
 )
@@ -176,18 +175,21 @@ def open_and_save(file: Path, stored: ModelProto, runtime: RuntimeKeys, saved: P
     return open_session(file, runtime, threads=threads, optimized=saved, config=config)
 
 
-def open_and_outline(
+@contextmanager
+def optimizing(
     file: Path, runtime: RuntimeKeys, threads: int, scratch: Path, *, folds_weights: bool = False
-) -> tuple[Session, ModelProto]:
-    """The session, and the graph that it runs. With `folds_weights`, few of its weights are the file's."""
+) -> Iterator[tuple[Session, Path]]:
+    """The session, and for a while the model that it runs. With `folds_weights`, few weights are `file`'s."""
     # With its weights apart, the graph is quick to read and may exceed protobuf's 2 GB.
     graph, weights = (scratch / f"running-{os.urandom(4).hex()}.{it}" for it in ("onnx", "data"))
     try:
         apart = {WEIGHTS_FILE_ENTRY: weights.name}
-        # Left where they are, mapped weights are not written again.
-        session = _open_mapped(file, runtime, threads, optimized=graph, config=apart if folds_weights else {})
-        session = session or open_session(file, runtime, threads=threads, optimized=graph, config=apart)
-        return session, load_outline(graph)
+        yield (
+            # Left where they are, mapped weights are not written again.
+            _open_mapped(file, runtime, threads, optimized=graph, config=apart if folds_weights else {})
+            or open_session(file, runtime, threads=threads, optimized=graph, config=apart),
+            graph,
+        )
     finally:
         for written in (graph, weights):
             written.unlink(missing_ok=True)

@@ -9,15 +9,17 @@ from typing import Any
 import pytest
 
 from pytest_model_matrix import machine
+from pytest_model_matrix.internals import of_xdist
 from pytest_model_matrix.matrix.definitions import Matrix
 from pytest_model_matrix.options import RunSettings
-from pytest_model_matrix.plugin.discovery import named_path, options_of
+from pytest_model_matrix.plugin.discovery import is_matrix_file, named_path, options_of, runs_tests
 from pytest_model_matrix.report.drift import DriftJudge
 from pytest_model_matrix.report.storage import read_durations, read_json
 from pytest_model_matrix.results import Report
 from pytest_model_matrix.run import debugging
 from pytest_model_matrix.run.folder import new_run_name, read_history
 
+_MOST_EARLY_LANES = 2  # the run may have only one test
 _SHARED = pytest.StashKey[dict[str, Any]]()
 _BASELINE = pytest.StashKey[Report | None]()
 
@@ -59,6 +61,14 @@ def jobs(config: pytest.Config, matrices: Iterable[Matrix]) -> int:
         return 1
     stated = min((matrix.jobs for matrix in matrices if matrix.jobs), default=None)
     return options_of(config).jobs or shared(config).get("local_workers") or stated or machine.usable_cores()
+
+
+def early_lanes(config: pytest.Config) -> int:
+    """How many to start before the tests are known. None where ordinary tests would meet their processes."""
+    only_matrices = all(is_matrix_file(named_path(it, config), config) for it in config.args)
+    if not (only_matrices and runs_tests(config.option)) or of_xdist.is_controller(config):
+        return 0
+    return 0 if hasattr(config, "workerinput") else min(jobs(config, ()), _MOST_EARLY_LANES)
 
 
 def default_timeout(config: pytest.Config) -> float | None:

@@ -16,10 +16,11 @@ from pytest_model_matrix.errors import Failure, HarnessError
 from pytest_model_matrix.internals import of_pytest
 from pytest_model_matrix.plugin.collect import MatrixItem
 from pytest_model_matrix.plugin.live import BetweenResults, Live
-from pytest_model_matrix.plugin.options import run_settings
+from pytest_model_matrix.plugin.options import early_lanes, run_settings
 from pytest_model_matrix.plugin.phases import Phases
 from pytest_model_matrix.plugin.select import Selection
 from pytest_model_matrix.results import Result, Verdict
+from pytest_model_matrix.run.jobs import Spares
 from pytest_model_matrix.run.runner import Runner
 from pytest_model_matrix.run.watch import Listener
 from pytest_model_matrix.store.progress import Progress
@@ -38,6 +39,8 @@ class Execution:
         self._only_plans = self._config.getoption("setuponly", False)
         self._runner: Runner | None = None
         self._cleanup = contextlib.ExitStack()
+        self._spares = Spares(early_lanes(self._config))
+        self._config.add_cleanup(self._spares.close)
 
     @property
     def runner(self) -> Runner:
@@ -45,7 +48,7 @@ class Execution:
             steps = self._selection.steps
             try:
                 chosen = run_settings(self._config, {step.matrix for step in steps})
-                self._runner = Runner(steps, chosen, self._progress, self._live)
+                self._runner = Runner(steps, chosen, self._progress, self._live, self._spares)
             except HarnessError as error:
                 raise pytest.UsageError(str(error)) from None
             self._cleanup.callback(self._runner.close)

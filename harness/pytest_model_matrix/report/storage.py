@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,7 +59,8 @@ def retire(files: Mapping[Format, Path | None], still_needed: Collection[Path] =
         with _writing(path):
             if format != "JSON":
                 path.resolve().unlink(missing_ok=True)
-            elif UNFINISHED not in (report := read_json(path)).problems:
+            elif not _is_unfinished(_read(path), path):
+                report = read_json(path)
                 report.problems.append(UNFINISHED)
                 write_json(report, path)
 
@@ -87,7 +89,7 @@ def _holds_report(path: Path, format: Format) -> bool:
         return False
     if format == "JSON" and head.startswith(b"{"):
         with suppress(HarnessError):
-            read_json(path)
+            _is_unfinished(_read(path), path)
             return True
     elif _format_by_head(head) == format:
         return True
@@ -110,8 +112,16 @@ def write_json(report: Report, path: Path) -> None:
     write_file(path, msgspec.json.format(encoded) + b"\n")
 
 
+@lru_cache(maxsize=1)  # a run looks at the last one's report several times
+def _is_unfinished(content: bytes, path: Path) -> bool:
+    return UNFINISHED in _decoded(content, path).problems
+
+
 def read_json(path: Path) -> Report:
-    content = _read(path)
+    return _decoded(_read(path), path)
+
+
+def _decoded(content: bytes, path: Path) -> Report:
     with suppress(msgspec.MsgspecError, ValueError, RecursionError):
         report = msgspec.json.decode(content, type=Report)
         if report.version <= REPORT_VERSION:

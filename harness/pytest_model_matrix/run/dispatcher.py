@@ -11,19 +11,22 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pytest_model_matrix.plan.steps import Step
-from pytest_model_matrix.run.jobs import Supervisor
+from pytest_model_matrix.run.jobs import Spares, Supervisor
 from pytest_model_matrix.run.slots import Admission, Claim, MachineLocks
 from pytest_model_matrix.store.files import POLL_SECONDS, Cancelled
 
 T = TypeVar("T")
 BUILDS_FIRST = -1
-# Waking the loop costs as much as a trivial test, so for this long a lane takes the next by itself.
-_STREAK_SECONDS = 0.1
+# Waking the loop costs as much as a trivial test, so it hears of a streak's tests only this often.
+_REPORT_SECONDS = 0.1
 
 
 class Dispatcher:
-    def __init__(self, jobs: int, machine_locks: MachineLocks | None, first_device: int = 0) -> None:
+    def __init__(
+        self, jobs: int, machine_locks: MachineLocks | None, first_device: int, spares: Spares
+    ) -> None:
         self.jobs = jobs
+        self._spares = spares
         self.admission = Admission(jobs, first_device)
         self.cancel = threading.Event()
         self.turn = threading.RLock()  # to touch the admission, or to act on which steps have started
@@ -32,7 +35,8 @@ class Dispatcher:
         # From an event until slots are next filled, which after a red result waits for a possible stop.
         self._is_deciding = True
         self._events: deque[Callable[[], object]] = deque()
-        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()  # rung once for each event
+        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()  # true once for each event
+        self._next_report = 0.0
         self._threads = ThreadPoolExecutor(jobs, "harness-lane")
         self._idle: list[Lane] = []
         self._busy: dict[Lane, Claim] = {}
@@ -44,15 +48,15 @@ class Dispatcher:
         self._bell.put(True)
 
     def handle_next_event(self, patience: float = 1) -> None:
-        has_rung = False
+        has_event = False
         # With a timeout, since a signal does not end an endless wait on Windows.
         with contextlib.suppress(queue.Empty):
-            has_rung = self._bell.get(timeout=patience)
-        with self.turn:
-            self._is_deciding = True
-            while self._unreported:
-                self._unreported.popleft()()
-            if has_rung:
+            has_event = self._bell.get(timeout=patience)
+        while self._unreported:  # none of them can start or stop anything, so the lanes go on meanwhile
+            self._unreported.popleft()()
+        if has_event:
+            with self.turn:
+                self._is_deciding = True
                 self._events.popleft()()
 
     def start_what_fits(self) -> None:
@@ -100,11 +104,11 @@ class Dispatcher:
         self.cancel.set()
         self.interrupt(lambda claim: False)
         self._threads.shutdown()
-        for lane in self._lanes:
-            lane.supervisor.close()
+        with ThreadPoolExecutor(self.jobs) as closing:  # each waits for its workers to end
+            list(closing.map(Supervisor.close, (lane.supervisor for lane in self._lanes)))
 
     def _new_lane(self) -> "Lane":
-        self._lanes.append(Lane(len(self._lanes) + 1))
+        self._lanes.append(Lane(len(self._lanes) + 1, self._spares.take()))
         return self._lanes[-1]
 
     def _occupy(self, lane: "Lane", claim: Claim) -> None:
@@ -113,9 +117,8 @@ class Dispatcher:
             claim.step.has_started = True
 
     def _work(self, claim: Claim, lane: "Lane") -> None:
-        streak_ends = time.monotonic() + _STREAK_SECONDS
         result = self._perform(claim, lane)
-        while time.monotonic() < streak_ends and (following := self._go_on(claim, lane, result)):
+        while following := self._go_on(claim, lane, result):
             claim, result = following, self._perform(following, lane)
         self.post(partial(self._free, claim, lane, result))
 
@@ -136,6 +139,9 @@ class Dispatcher:
             if following:
                 self._unreported.append(partial(claim.done, result))
                 self._occupy(lane, following)
+                if (now := time.monotonic()) > self._next_report:
+                    self._next_report = now + _REPORT_SECONDS
+                    self._bell.put(False)
             return following
 
     def _free(self, claim: Claim, lane: "Lane", result: Any) -> None:
@@ -150,9 +156,9 @@ class Dispatcher:
 class Lane:
     """Where one piece of work runs, however many slots it takes: a thread and its supervisor."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, supervisor: Supervisor) -> None:
         self.number = number
-        self.supervisor = Supervisor()
+        self.supervisor = supervisor
         self.stop = threading.Event()
 
     def replace_supervisor(self) -> Supervisor:

@@ -167,6 +167,25 @@ class Supervisor:
             kill_marked(connection.mark)
 
 
+class Spares:
+    """Supervisors that start while the tests are being collected, on cores that would be idle."""
+
+    def __init__(self, count: int = 0) -> None:
+        self._waiting = [Supervisor() for _ in range(count)]
+        for supervisor in self._waiting:
+            supervisor.start()
+
+    def take(self) -> Supervisor:
+        """A new one, if none is left or a hook has changed the environment since."""
+        if self._waiting and self._waiting[-1].environment == child_environment():
+            return self._waiting.pop()
+        return Supervisor()
+
+    def close(self) -> None:
+        while self._waiting:
+            self._waiting.pop().close()
+
+
 def _order(job: Job, argv: list[str]) -> Order:
     cwd, log = os.path.abspath(job.cwd), os.path.abspath(job.log)
     return Order(argv, job.env, cwd, log, job.timeout, job.keep_leftovers, job.awaits_filters)

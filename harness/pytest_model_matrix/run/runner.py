@@ -18,7 +18,7 @@ from pytest_model_matrix.results import Outcome, Result, Verdict
 from pytest_model_matrix.run.dispatcher import Dispatcher
 from pytest_model_matrix.run.executor import Executor, Servers, result_of
 from pytest_model_matrix.run.folder import RunFolder
-from pytest_model_matrix.run.jobs import require_proc
+from pytest_model_matrix.run.jobs import Spares, require_proc
 from pytest_model_matrix.run.loans import Loans
 from pytest_model_matrix.run.model_builds import DERIVE
 from pytest_model_matrix.run.resources import Ready, Resources, when_all_done
@@ -37,6 +37,7 @@ class Runner:
         settings: RunSettings,
         progress: Progress,
         listener: Listener | None = None,
+        spares: Spares | None = None,
     ) -> None:
         """`steps` are all that were selected, linked, and in the order in which to start them."""
         require_proc()
@@ -49,9 +50,8 @@ class Runner:
             options.cache or default_root(), self._folder.path / "cache" if options.fresh else None
         )
         shared = MachineLocks(settings.shared_locks, settings.jobs) if settings.shared_locks else None
-        self._dispatcher = Dispatcher(
-            settings.jobs, shared, int(re.sub(r"\D", "", settings.worker or "") or 0)
-        )
+        first_device = int(re.sub(r"\D", "", settings.worker or "") or 0)
+        self._dispatcher = Dispatcher(settings.jobs, shared, first_device, spares or Spares())
         self._resources = Resources(settings, self.cache, self._folder, self._dispatcher, progress)
         self.watch = Watch(listener or Listener())
         self._shortcuts = Shortcuts(steps, options, self.cache, self._folder)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from pytest_model_matrix.tasks.task import Block, Records, Values, as_records
 
 # What is noted of every output, whatever the task.
 TRACE = np.dtype([("checksum", "u4"), ("size", "i8"), ("width", "i8"), ("batch", "i8"), ("seconds", "f8")])
-_TRACE_FILE, _RECORDS_FILE, _KEPT_FILE = "trace.bin", "records.bin", "kept.bin"
+_RECORDS_FILE, _KEPT_FILE = "records.bin", "kept.bin"
 
 # A stretch of batches is read, and then each target runs all of it while its weights are in the CPU's cache.
 _MOST_BATCHES = 64
@@ -53,14 +52,13 @@ class Predictions:
 
     @classmethod
     def load(cls, folder: Path, *, cached: bool) -> "Predictions":
-        records = {str(name): column for name, column in _in_twos(_read_arrays(folder / _RECORDS_FILE))}
-        return cls(np.fromfile(folder / _TRACE_FILE, TRACE), records, folder / _KEPT_FILE, cached)
+        trace, *named = _read_arrays(folder / _RECORDS_FILE)
+        records = {str(name): column for name, column in zip(named[::2], named[1::2], strict=True)}
+        return cls(trace.view(TRACE), records, folder / _KEPT_FILE, cached)
 
     def move_to(self, folder: Path) -> None:
-        (folder / _TRACE_FILE).write_bytes(self.trace.tobytes())
-        _append_arrays(
-            folder / _RECORDS_FILE, (it for pair in self.records.items() for it in map(np.asarray, pair))
-        )
+        named = (np.asarray(it) for pair in self.records.items() for it in pair)
+        _append_arrays(folder / _RECORDS_FILE, [self.trace.view(np.uint8), *named])
         if self.kept_file.exists():
             shutil.move(self.kept_file, folder / _KEPT_FILE)
 
@@ -270,10 +268,6 @@ def _checksum(row: Array) -> int:
 
 def _stacked(parts: Sequence[Records]) -> Records:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _in_twos(items: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
-    return zip(items, items, strict=True)
 
 
 def _append_arrays(path: Path, arrays: Iterable[Array]) -> None:

@@ -1,0 +1,84 @@
+"""A QDQ model run in float: the same roundings as int8, and no integer kernel."""
+
+import math
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_model_matrix.errors import Failure
+from pytest_model_matrix.models.constants import AS_STORED, Constants, add_input, prune
+from pytest_model_matrix.models.kernels import holds_integers
+from pytest_model_matrix.models.keys import RuntimeKeys
+from pytest_model_matrix.models.onnx_files import load_model, load_outline
+from pytest_model_matrix.models.proto import ModelProto, all_nodes
+from pytest_model_matrix.models.sessions import Session, open_file, open_session, optimizing
+from pytest_model_matrix.models.simulation.layout import keep_blocked
+from pytest_model_matrix.models.simulation.pieces import in_pieces
+
+_UNFUSED = RuntimeKeys(session_options={**AS_STORED.session_options, "session.disable_quant_qdq": "1"})
+_MANY_WEIGHTS = 1 << 19  # with fewer, there are too few channels for the quicker convolutions
+
+
+def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Session | None:
+    """The simulation on quicker float convolutions, which sum in another order.
+
+    None where it gains nothing, and unless the graph that runs has every rounding and no integer kernel.
+    """
+    stored = load_outline(file)
+    if sum(math.prod(it.dims) for it in stored.graph.initializer) < _MANY_WEIGHTS or stored.functions:
+        return None
+    if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
+        return None
+    with (
+        suppress(Failure),
+        optimizing(file, _UNFUSED, threads, scratch, folds_weights=True) as (session, saved),
+    ):
+        running = load_model(saved, weights=False)
+        has_integers = any(map(holds_integers, all_nodes(running.graph)))
+        if has_integers or _roundings(running) != _roundings(stored):
+            return None
+        # The new session maps the saved weights, and Windows could not remove them then.
+        if sys.platform != "win32" and keep_blocked(running.graph):
+            del session  # its memory serves the next
+            contents = running.SerializeToString()
+            session = open_session(
+                contents, AS_STORED, threads=threads, name=file.name, weights_folder=scratch
+            )
+        return in_pieces(session, stored, file)
+    return None
+
+
+def _roundings(model: ModelProto) -> list[str]:
+    """The tensors that it quantizes as it runs. Those of weights may be folded into constants."""
+    constants = Constants(model.graph)
+    rounded = (node.output[0] for node in all_nodes(model.graph) if node.op_type == "QuantizeLinear")
+    return sorted(name for name in rounded if name not in constants)
+
+
+def open_simulated(file: Path, threads: int, *, many_runs: bool = True, is_timed: bool = False) -> Session:
+    """Always on the CPU with optimization off, as any other setting may fuse nodes into integer kernels.
+
+    Run as stored, a model dequantizes all its weights for every batch. For `many_runs` that is done once,
+    and the weights are fed as inputs. As initializers they would be repacked, which changes the rounding.
+    """
+    if is_timed and not many_runs:  # mapped weights would be read from the file while the clock runs
+        return open_session(file, AS_STORED, threads=threads)
+    if not many_runs:
+        return open_file(file, AS_STORED, threads)
+    model = load_model(file, weights=False)
+    graph = model.graph
+    constants = Constants(graph)
+    readers = (node for node in graph.node if not any(name in constants for name in node.output))
+    names = sorted({name for node in readers for name in node.input if name in constants.dequantized})
+    weights = constants.evaluate(names, model, file)
+    for position in reversed(range(len(graph.node))):
+        if any(name in weights for name in graph.node[position].output):
+            del graph.node[position]
+    for name, values in weights.items():
+        add_input(graph, name, values.dtype.name)
+    prune(graph)
+    session = open_session(
+        model.SerializeToString(), AS_STORED, threads=threads, name=file.name, weights_folder=file.parent
+    )
+    session.bind(weights)
+    return session
