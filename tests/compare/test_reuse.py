@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import models
 
-from pytest_model_matrix import machine
+from pytest_model_matrix import cli, machine
 from pytest_model_matrix.datasets.npz import Npz
 from pytest_model_matrix.kinds import BUILTIN_KINDS, Kind, reuse
 from pytest_model_matrix.kinds.comparison import CompareKeys
@@ -147,6 +147,23 @@ def test_a_pass_lasts_only_while_the_flags_and_later_runs_allow(project):
     assert result("--reuse", "--repeat", "until-fail:2") == "passed"
     project.write("bin/dot.fault", "")
     assert [result("--reuse", "--fresh"), result("--reuse")] == ["flaky", "passed"]
+
+
+def test_a_damaged_misplaced_or_pruned_pass_is_not_reused(project):
+    relu = "{kind: parity, graph: 'g (float[2] x) => (float[2] y) { y = Relu(x) }'}"
+    project.write("matrix.yaml", f"tests: {{a: {relu}, b: {relu}, c: {relu}}}")
+    cache = ("--cache", str(project.path / "kept"))
+    assert project.harness("run", *cache).code == 0
+    files = {json.loads(it.read_text())[1]["name"]: it for it in project.path.glob("kept/passes/*")}
+    files["a"].write_bytes(files["a"].read_bytes()[:-9])
+    shutil.copy(files["c"], files["b"])
+    assert reused(project.harness("run", "--reuse", *cache)) == {"c"}
+
+    for file in files.values():
+        os.utime(file, (0, 0))
+    assert reused(project.harness("run", "--reuse", "-R", "^a$", *cache)) == {"a"}
+    assert cli.main(["cache", "prune", *cache]) == 0
+    assert reused(project.harness("run", "--reuse", *cache)) == {"a"}
 
 
 def test_the_software_and_the_machine_are_in_the_key(bench, monkeypatch):

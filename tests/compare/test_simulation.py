@@ -1,11 +1,16 @@
 """The simulation of a large convolutional model: optimized, and run a few rows at a time."""
 
+import re
+import sys
+
 import numpy as np
+import onnx
 import pytest
 from support import models
 
 from pytest_model_matrix.models import simulation
 from pytest_model_matrix.models.keys import RuntimeKeys
+from pytest_model_matrix.models.simulation import layout, pieces
 
 FEED = {"x": np.random.default_rng(0).random((4, 16, 8, 8), np.float32)}
 RAISING_THE_RANK = {"r": np.zeros((1, 1, 1, 1, 1), np.float32), "s": [-1, 16, 4, 4]}
@@ -14,7 +19,7 @@ RAISING_THE_RANK = {"r": np.zeros((1, 1, 1, 1, 1), np.float32), "s": [-1, 16, 4,
 @pytest.fixture
 def convolutions(tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "_MANY_WEIGHTS", 1)
-    monkeypatch.setattr(simulation, "_PIECE_VALUES", 1)
+    monkeypatch.setattr(pieces, "_PIECE_VALUES", 1)
 
     def make(ending="y = Identity(c)", **constants):
         random = np.random.default_rng(0)
@@ -54,7 +59,7 @@ def test_it_rounds_and_mixes_rows_as_the_stored_model_does(
 ):
     model = convolutions(ending, **constants)
     session = simulation.open_optimized_simulation(model, 1, tmp_path)
-    assert isinstance(session, simulation._InPieces) == is_split
+    assert isinstance(session, pieces._InPieces) == is_split
     found, stored = session.run(FEED)["y"], models.plain_outputs(model, FEED, optimized=False)
     assert found.shape == stored.shape
     assert np.isclose(found, stored, rtol=1e-4).mean() > 0.98
@@ -63,3 +68,58 @@ def test_it_rounds_and_mixes_rows_as_the_stored_model_does(
 def test_it_is_refused_if_the_optimizer_makes_an_integer_kernel(convolutions, tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "_UNFUSED", RuntimeKeys())
     assert simulation.open_optimized_simulation(convolutions(), 1, tmp_path) is None
+
+
+def rounding_network(path, channels, layers, outputs):
+    """`Round(t)` stands for a Q and its DQ, and `RoundEach(t)` for a pair with a scale for each channel."""
+
+    def spelled_out(found):
+        result, scale = found[1], "scales" if found[2] else "scale"
+        rounded = f"{result}_q = QuantizeLinear({found[3]}, {scale})"
+        return f"{rounded}  {result} = DequantizeLinear({result}_q, {scale})"
+
+    layers = f"a = Conv<pads=[1,1,1,1]>(x, v)  b = Round(a)  c = Conv<pads=[1,1,1,1]>(b, w)  {layers}"
+    layers = re.sub(r"(\w+) = Round(Each)?\((\w+)\)", spelled_out, f"{layers}  y = Conv(last, w)")
+    random = np.random.default_rng(0)
+    models.save_text_model(
+        path,
+        f"g (float[n, 16, 8, 8] x) => (float[i, j, k, l] y{outputs}) {{ {layers} }}",
+        v=np.float32(random.normal(0, 0.1, (channels, 16, 3, 3))),
+        w=np.float32(random.normal(0, 0.1, (channels, channels, 3, 3))),
+        scale=np.float32(0.01),
+        scales=np.float32(random.uniform(0.005, 0.05, channels)),
+    )
+    onnx.shape_inference.infer_shapes_path(path)
+    return path
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the layout is left as it is")
+@pytest.mark.parametrize("channels", [16, 20])
+@pytest.mark.parametrize(
+    ("layers", "outputs", "reorderings"),
+    [
+        ("last = Round(c)", "", 1),
+        ("d = Round(c)  e = Add(b, d)  f = Relu(e)  last = Round(f)", "", 1),
+        ("last = Round(c)", ", float[i, j, m, o] b, uint8[i, j, m, o] last_q", 1),
+        ("last = RoundEach(c)", "", 2),
+        ("d = GlobalAveragePool(c)  e = Round(d)  f = Add(b, e)  last = Round(f)", "", 2),
+        ("d = Round(c)  e = Softmax<axis=1>(d)  last = Round(e)", "", 2),
+    ],
+)
+def test_keeping_the_blocked_layout_changes_no_bit(
+    tmp_path, monkeypatch, channels, layers, outputs, reorderings
+):
+    def outputs_with(rewrite):
+        monkeypatch.setattr(simulation, "keep_blocked", rewrite)
+        return simulation.open_optimized_simulation(model, 1, tmp_path).run(FEED)
+
+    def rewriting(graph):
+        if not layout.keep_blocked(graph):
+            pytest.skip("onnxruntime has no blocked layout on this CPU")
+        assert [it.op_type for it in graph.node].count("ReorderInput") == reorderings
+        return True
+
+    monkeypatch.setattr(simulation, "_MANY_WEIGHTS", 1)
+    model = rounding_network(tmp_path / "model.onnx", channels, layers, outputs)
+    np.testing.assert_equal(outputs_with(rewriting), outputs_with(lambda graph: False))
+    assert list(tmp_path.iterdir()) == [model]

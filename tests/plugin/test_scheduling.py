@@ -119,6 +119,21 @@ def test_quick_tests_do_not_run_past_a_stop(project, failure):
     assert len(list(project.path.glob("after*"))) <= (failure == "hook")
 
 
+@pytest.mark.parametrize(
+    ("module", "change", "check"),
+    [
+        ("conftest", "os.umask(0o27)", "test $(umask) = 0027"),
+        ("plugin", "os.environ['LATE'] = 'yes'", "test $LATE = yes"),
+    ],
+)
+def test_a_command_inherits_what_a_hook_sets_after_collection(project, module, change, check):
+    project.write(f"{module}.py", f"import os\ndef pytest_collection_finish():\n    {change}")
+    project.write("check.sh", check)
+    project.write("matrix.yaml", "tests: {only: {command: [sh, check.sh]}}")
+    run = project.pytest("matrix.yaml", *(["-p", module] if module == "plugin" else []))
+    assert run.outcomes == {"only": "passed"}
+
+
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_after_the_last_test_does_not_cost_the_report(project, name):
     project.write("matrix.yaml", "tests: {fails: {command: ['false']}}")

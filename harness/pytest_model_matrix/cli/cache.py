@@ -99,7 +99,7 @@ def _prune(root: Path, age: float | None, max_size: float | None, *, dry_run: bo
             size -= item.size
             removed.append(item)
     if not dry_run:
-        upkeep.forget_digests(root, before=cutoff)
+        upkeep.forget_memos(root, before=cutoff)
     print(f"{verb} {_total(removed)}, leaving {format_size(size)} in {root}")
 
 

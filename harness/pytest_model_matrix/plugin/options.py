@@ -64,11 +64,16 @@ def jobs(config: pytest.Config, matrices: Iterable[Matrix]) -> int:
 
 
 def early_lanes(config: pytest.Config) -> int:
-    """How many to start before the tests are known. None where ordinary tests would meet their processes."""
+    """How many to start before the tests are known.
+
+    None if an ordinary test or a conftest.py may yet change what processes inherit, such as their limits.
+    """
     only_matrices = all(is_matrix_file(named_path(it, config), config) for it in config.args)
-    if not (only_matrices and runs_tests(config.option)) or of_xdist.is_controller(config):
+    has_conftest = any(name.endswith("conftest.py") for name, _ in config.pluginmanager.list_name_plugin())
+    is_distributed = of_xdist.is_controller(config) or hasattr(config, "workerinput")
+    if not (only_matrices and runs_tests(config.option)) or has_conftest or is_distributed:
         return 0
-    return 0 if hasattr(config, "workerinput") else min(jobs(config, ()), _MOST_EARLY_LANES)
+    return min(jobs(config, ()), _MOST_EARLY_LANES)
 
 
 def default_timeout(config: pytest.Config) -> float | None:

@@ -176,7 +176,7 @@ class Spares:
             supervisor.start()
 
     def take(self) -> Supervisor:
-        """A new one, if none is left or a hook has changed the environment since."""
+        """A new one, if none is left or a plugin has changed the environment since."""
         if self._waiting and self._waiting[-1].environment == child_environment():
             return self._waiting.pop()
         return Supervisor()

@@ -54,8 +54,8 @@ class Runner:
         self._dispatcher = Dispatcher(settings.jobs, shared, first_device, spares or Spares())
         self._resources = Resources(settings, self.cache, self._folder, self._dispatcher, progress)
         self.watch = Watch(listener or Listener())
-        self._shortcuts = Shortcuts(steps, options, self.cache, self._folder)
-        self._executor = Executor(settings, self.cache, self._folder, self.watch, self._shortcuts)
+        shortcuts = Shortcuts(steps, options, self.cache, self._folder)
+        self._executor = Executor(settings, self.cache, self._folder, self.watch, shortcuts)
         self._loans = None if settings.worker else Loans(self._folder)  # its idle slots are others'
         self._reuses = options.reuse
         self._waiting: dict[Step, int] = {}  # each open step, and how many things it still waits for
@@ -85,7 +85,6 @@ class Runner:
             if not any(step.result and step.result.outcome.is_red for step in self._finished):
                 self._dispatcher.start_what_fits()
             if self._finished:
-                self._shortcuts.store_passes()
                 while self._finished:
                     yield self._finished.popleft()
             else:

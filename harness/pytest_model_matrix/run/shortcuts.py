@@ -1,6 +1,6 @@
 """The runner's side of the short cuts that a built-in kind may take: what it allows each call."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -26,7 +26,6 @@ class Shortcuts:
         self._options = options
         self._cache = cache
         self._folder = folder
-        self._passes: deque[tuple[str, Result]] = deque()
         self._readers = Counter(_dataset_of(step) for step in steps if step.test.kind.run and not step.skip)
 
     def allow(self, step: Step, keys: Keys, job: Job) -> None:
@@ -61,12 +60,7 @@ class Shortcuts:
             lasting = {name: it for name, it in result.metrics.items() if not _lies_in(out, it)}
             kept = replace(result, metrics=lasting, log="", output="")
             kept.mask_secrets()
-            self._passes.append((verdict.reuse_key, kept))
-
-    def store_passes(self) -> None:
-        """From the runner's thread, so that no slot waits for the cache."""
-        while self._passes:
-            keep_pass(self._cache, *self._passes.popleft())
+            keep_pass(self._cache, verdict.reuse_key, kept)
 
 
 def _dataset_of(step: Step) -> str:

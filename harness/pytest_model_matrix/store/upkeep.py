@@ -99,8 +99,9 @@ def prune(entry: Entry) -> bool:
         lock.release()
 
 
-def forget_digests(root: Path, before: float) -> None:
-    for memo in (root / "digests").glob("*.memo"):
+def forget_memos(root: Path, before: float) -> None:
+    """Those are too small to be worth an entry."""
+    for memo in (*root.glob("digests/*.memo"), *root.glob("passes/*.memo")):
         with contextlib.suppress(FileNotFoundError, PermissionError):
             if _MEMO_NAME.fullmatch(memo.name) and memo.stat().st_mtime < before:
                 os.unlink(memo)
