@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +31,7 @@ Command = Sequence[str | Path]
 class Measurement:
     seconds: float
     peak_memory: int  # 0 unless it was watched
+    peak_without_files: int  # the system can drop the pages of mapped files, as it does those of read ones
     bytes_read: int
     code: int
     output: str
@@ -40,13 +43,12 @@ def measure(commands: Sequence[Command], folder: Path, *, watch_every: float | N
     Memory is the proportional set size of all their processes together, so shared pages count once.
     """
     log = folder / "output.log"
-    peak = 0
+    samples = [(0, 0)]
     done = threading.Event()
 
     def watch() -> None:
-        nonlocal peak
         while watch_every and not done.wait(watch_every):
-            peak = max(peak, _memory_of_descendants())
+            samples.append(_memory_of_descendants())
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
@@ -63,7 +65,8 @@ def measure(commands: Sequence[Command], folder: Path, *, watch_every: float | N
         bytes_read = _bytes_read() - read_before
     done.set()
     watcher.join()
-    return Measurement(seconds, peak, bytes_read, code, log.read_text(errors="replace"))
+    peak, without_files = map(max, zip(*samples, strict=True))
+    return Measurement(seconds, peak, without_files, bytes_read, code, log.read_text(errors="replace"))
 
 
 def _environment(folder: Path) -> dict[str, str]:
@@ -78,12 +81,14 @@ def _environment(folder: Path) -> dict[str, str]:
     }
 
 
-def _memory_of_descendants() -> int:
-    total = 0
+def _memory_of_descendants() -> tuple[int, int]:
+    """With the pages of mapped files, and without. psutil does not tell them apart."""
+    sizes: Counter[str] = Counter()
     for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total
+        with suppress(OSError):
+            summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+            sizes.update({name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+) kB", summary)})
+    return sizes["Pss"], sizes["Pss"] - sizes["Pss_File"]
 
 
 def _bytes_read() -> int:

@@ -135,6 +135,10 @@ ROWS = {
         "Perplexity and KL of distilgpt2 on 50 windows",
         lambda given: language_sides(suites.language_model(given.language), given.language),
         long=True,
+        remark=lambda ours, peer: (
+            f"without mapped files, {megabytes(ours.peak_without_files)} "
+            f"against {megabytes(peer.peak_without_files)}"
+        ),
     ),
     "small": Row("150 small comparisons", lambda given: suite_sides(given.small), more_repeats=3),
     "commands": Row(
@@ -242,6 +246,7 @@ def _typical(side: int, timed: list[list[Measurement]], watched: list[list[Measu
         timed[-1][side],
         seconds=median(measurements[side].seconds for measurements in timed),
         peak_memory=max(measurements[side].peak_memory for measurements in watched),
+        peak_without_files=max(measurements[side].peak_without_files for measurements in watched),
     )
 
 

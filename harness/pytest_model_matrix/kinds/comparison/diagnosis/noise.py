@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pytest_model_matrix import machine
 from pytest_model_matrix.datasets.inputs import Array, model_inputs
 from pytest_model_matrix.datasets.samples import batches
 from pytest_model_matrix.kinds.comparison.outputs import Workload
@@ -189,9 +190,7 @@ def rounding_nodes(
 
 
 def spare_bytes() -> int:
-    import psutil
-
-    return min(MOST_BYTES, psutil.virtual_memory().available // _COPIES)
+    return min(MOST_BYTES, machine.memory()[1] // _COPIES)
 
 
 def noisy_layers(
