@@ -4,7 +4,6 @@ import re
 import sys
 
 import numpy as np
-import onnx
 import pytest
 from support import models
 
@@ -89,7 +88,6 @@ def rounding_network(path, channels, layers, outputs):
         scale=np.float32(0.01),
         scales=np.float32(random.uniform(0.005, 0.05, channels)),
     )
-    onnx.shape_inference.infer_shapes_path(path)
     return path
 
 
@@ -103,6 +101,17 @@ def rounding_network(path, channels, layers, outputs):
         ("last = Round(c)", ", float[i, j, m, o] b, uint8[i, j, m, o] last_q", 1),
         ("last = RoundEach(c)", "", 2),
         ("d = GlobalAveragePool(c)  e = Round(d)  f = Add(b, e)  last = Round(f)", "", 2),
+        (
+            "d = Conv<strides=[8,8], pads=[1,1,1,1]>(b, w)  e = Round(d)  f = Add(b, e)  last = Round(f)",
+            "",
+            2,
+        ),
+        (
+            "d = Conv<dilations=[4,4], pads=[0,0,1,1]>(b, w)  e = Round(d)  f = Add(b, e)  last = Round(f)",
+            "",
+            2,
+        ),
+        ('d = Conv<auto_pad="VALID">(b, w)  e = Round(d)  f = Add(e, e)  last = Round(f)', "", 1),
         ("d = Round(c)  e = Softmax<axis=1>(d)  last = Round(e)", "", 2),
     ],
 )

@@ -119,16 +119,10 @@ def test_quick_tests_do_not_run_past_a_stop(project, failure):
     assert len(list(project.path.glob("after*"))) <= (failure == "hook")
 
 
-@pytest.mark.parametrize(
-    ("module", "change", "check"),
-    [
-        ("conftest", "os.umask(0o27)", "test $(umask) = 0027"),
-        ("plugin", "os.environ['LATE'] = 'yes'", "test $LATE = yes"),
-    ],
-)
-def test_a_command_inherits_what_a_hook_sets_after_collection(project, module, change, check):
-    project.write(f"{module}.py", f"import os\ndef pytest_collection_finish():\n    {change}")
-    project.write("check.sh", check)
+@pytest.mark.parametrize("module", ["conftest", "plugin"])
+def test_a_command_inherits_what_a_hook_sets_after_collection(project, module):
+    project.write(f"{module}.py", "import os\ndef pytest_collection_finish():\n    os.umask(0o27)")
+    project.write("check.sh", "test $(umask) = 0027")
     project.write("matrix.yaml", "tests: {only: {command: [sh, check.sh]}}")
     run = project.pytest("matrix.yaml", *(["-p", module] if module == "plugin" else []))
     assert run.outcomes == {"only": "passed"}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -36,7 +36,7 @@ class Context:
     inputs: Inputs = field(default_factory=Inputs)  # reports name a change in these as a cause
     notes: list[str] = field(default_factory=list)
     failure: str | None = None  # set by `record_failure`
-    journal: BinaryIO | None = None  # None when a kind is called directly, with no runner to tell
+    journal_file: Path | None = None  # None when a kind is called directly, with no runner to tell
 
     # For the built-in kinds.
     loan_file: str = ""  # its size is the number of idle slots that the test may use
@@ -83,9 +83,9 @@ class Context:
         self._write(JournalLine(verdict=verdict))
 
     def _write(self, entry: JournalLine) -> None:
-        if self.journal is not None:
-            self.journal.write(msgspec.json.encode(entry, enc_hook=_plain) + b"\n")
-            self.journal.flush()
+        if self.journal_file is not None:
+            with self.journal_file.open("ab") as file:
+                file.write(msgspec.json.encode(entry, enc_hook=_plain) + b"\n")
 
 
 def read_journal(journal: Path) -> JournalLine:

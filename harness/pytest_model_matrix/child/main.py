@@ -8,7 +8,7 @@ import sys
 import traceback
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 import msgspec
 
@@ -28,11 +28,6 @@ def perform(call_file: str) -> bool:
     """Whether the kind passed."""
     call: Call = pickle.loads(Path(call_file).read_bytes())
     sys.path += [path for path in call.import_paths if path not in sys.path]  # last, to shadow nothing
-    with open(call.journal, "ab") as journal:
-        return _perform(call, journal)
-
-
-def _perform(call: Call, journal: BinaryIO) -> bool:
     context = Context(
         name=call.name,
         root=Path(call.root),
@@ -40,7 +35,7 @@ def _perform(call: Call, journal: BinaryIO) -> bool:
         threads=call.threads,
         options=call.options,
         cache=Cache(Path(call.cache), Path(call.computed_cache), call.lease),
-        journal=journal,
+        journal_file=Path(call.journal),
         loan_file=call.loan_file,
         decoded=call.decoded,
         conditions=call.conditions,

@@ -36,4 +36,5 @@ def withdraw_pass(cache: Cache, key: str) -> None:
 
 
 def _file(root: Path, key: str) -> Path:
+    """Named like an entry, by which `forget_memos` knows it for the cache's own."""
     return root / f"passes/{key[:32]}.memo"

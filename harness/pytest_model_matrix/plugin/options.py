@@ -20,6 +20,8 @@ from pytest_model_matrix.run import debugging
 from pytest_model_matrix.run.folder import new_run_name, read_history
 
 _MOST_EARLY_LANES = 2  # the run may have only one test
+# huggingface_hub comes with tokenizers, and only edits reports.
+_KNOWN_PLUGINS = ("_pytest.", "pytest_model_matrix.", "pytest_timeout", "xdist.", "huggingface_hub.")
 _SHARED = pytest.StashKey[dict[str, Any]]()
 _BASELINE = pytest.StashKey[Report | None]()
 
@@ -66,12 +68,13 @@ def jobs(config: pytest.Config, matrices: Iterable[Matrix]) -> int:
 def early_lanes(config: pytest.Config) -> int:
     """How many to start before the tests are known.
 
-    None if an ordinary test or a conftest.py may yet change what processes inherit, such as their limits.
+    0 if an ordinary test or a plugin may yet change what processes inherit, such as their limits.
     """
     only_matrices = all(is_matrix_file(named_path(it, config), config) for it in config.args)
-    has_conftest = any(name.endswith("conftest.py") for name, _ in config.pluginmanager.list_name_plugin())
+    hooks = (it.function for hook in vars(config.hook).values() for it in hook.get_hookimpls())
+    knows_all_hooks = all(it.__module__.startswith(_KNOWN_PLUGINS) for it in hooks)
     is_distributed = of_xdist.is_controller(config) or hasattr(config, "workerinput")
-    if not (only_matrices and runs_tests(config.option)) or has_conftest or is_distributed:
+    if not (only_matrices and knows_all_hooks and runs_tests(config.option)) or is_distributed:
         return 0
     return min(jobs(config, ()), _MOST_EARLY_LANES)
 

@@ -59,7 +59,7 @@ def retire(files: Mapping[Format, Path | None], still_needed: Collection[Path] =
         with _writing(path):
             if format != "JSON":
                 path.resolve().unlink(missing_ok=True)
-            elif not _is_unfinished(_read(path), path):
+            elif UNFINISHED not in _problems_in(_read(path), path):
                 report = read_json(path)
                 report.problems.append(UNFINISHED)
                 write_json(report, path)
@@ -89,7 +89,7 @@ def _holds_report(path: Path, format: Format) -> bool:
         return False
     if format == "JSON" and head.startswith(b"{"):
         with suppress(HarnessError):
-            _is_unfinished(_read(path), path)
+            _problems_in(_read(path), path)
             return True
     elif _format_by_head(head) == format:
         return True
@@ -113,8 +113,9 @@ def write_json(report: Report, path: Path) -> None:
 
 
 @lru_cache(maxsize=1)  # a run looks at the last one's report several times
-def _is_unfinished(content: bytes, path: Path) -> bool:
-    return UNFINISHED in _decoded(content, path).problems
+def _problems_in(content: bytes, path: Path) -> tuple[str, ...]:
+    """Raises HarnessError unless it is a report."""
+    return tuple(_decoded(content, path).problems)
 
 
 def read_json(path: Path) -> Report:

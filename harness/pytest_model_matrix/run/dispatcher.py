@@ -141,7 +141,7 @@ class Dispatcher:
                 self._occupy(lane, following)
                 if (now := time.monotonic()) > self._next_report:
                     self._next_report = now + _REPORT_SECONDS
-                    self._bell.put(False)
+                    self._bell.put(False)  # no event: only to have the loop report
             return following
 
     def _free(self, claim: Claim, lane: "Lane", result: Any) -> None:

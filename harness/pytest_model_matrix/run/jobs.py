@@ -176,10 +176,7 @@ class Spares:
             supervisor.start()
 
     def take(self) -> Supervisor:
-        """A new one, if none is left or a plugin has changed the environment since."""
-        if self._waiting and self._waiting[-1].environment == child_environment():
-            return self._waiting.pop()
-        return Supervisor()
+        return self._waiting.pop() if self._waiting else Supervisor()
 
     def close(self) -> None:
         while self._waiting:

@@ -100,7 +100,7 @@ def prune(entry: Entry) -> bool:
 
 
 def forget_memos(root: Path, before: float) -> None:
-    """Those are too small to be worth an entry."""
+    """Remove old checksums and passes, which are too small to be entries."""
     for memo in (*root.glob("digests/*.memo"), *root.glob("passes/*.memo")):
         with contextlib.suppress(FileNotFoundError, PermissionError):
             if _MEMO_NAME.fullmatch(memo.name) and memo.stat().st_mtime < before:

@@ -4,38 +4,48 @@ Those kernels hold channels in blocks. The optimizer does not know that a roundi
 reorders every tensor before each rounding and again after it. Leaving that out changes no bit.
 """
 
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_model_matrix.models.constants import prune
 from pytest_model_matrix.models.proto import GraphProto, NodeProto, attribute, tensor_names, unused_name
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
+_TO_BLOCKS, _FROM_BLOCKS = "ReorderInput", "ReorderOutput"
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_VALUE_BY_VALUE = (_QUANTIZE, _DEQUANTIZE, "Clip", "Relu")
 
 
 class _Twin(NamedTuple):
     """A tensor of the graph, in blocks."""
 
     name: str
-    unblocking: NodeProto  # one that reorders such a tensor
-    shape: tuple[int, ...]  # without the batch; 0 is an unknown size
+    unblocking: NodeProto  # one that reorders such a tensor; it knows the number of channels
     is_quantized: bool = False
+
+
+class _Extent(NamedTuple):
+    """The height and width of the tensor `source`, each divided by its stride and rounded up."""
+
+    source: str
+    strides: tuple[int, ...] = (1, 1)
 
 
 def keep_blocked(graph: GraphProto) -> bool:
     """Move each reordering of an optimized graph to where it is needed. Say whether any has gone."""
     scalars = {"", *(it.name for it in graph.initializer if it.dims in ([], [1]))}
-    sizes = {it.name: it.type.tensor_type.shape.dim[1:] for it in graph.value_info}
+    alike = _sums_of_one_extent(graph)
     taken = tensor_names(graph)
     twins: dict[str, _Twin] = {}
     nodes, has_gained = [], False
     for node in graph.node:
         result, twin = node.output[0], twins.get(next(iter(node.input), ""))
-        if _is_reordering(node, "ReorderOutput"):
-            twins[result] = _Twin(node.input[0], node, tuple(it.dim_value for it in sizes.get(result, ())))
-        elif twin and _is_reordering(node, "ReorderInput"):
+        if _is_reordering(node, _FROM_BLOCKS):
+            twins[result] = _Twin(node.input[0], node)
+        elif twin and _is_reordering(node, _TO_BLOCKS):
             node, has_gained = NodeProto(op_type="Identity", input=[twin.name], output=[result]), True
-        elif twin and _suits_any_layout(node, twins, scalars):
+        elif twin and _suits_any_layout(node, twins, scalars, alike):
             blocked = unused_name(f"{result}/blocked", taken)
             nodes.append(
                 _rewired(node, [twins[it].name if it in twins else it for it in node.input], blocked)
@@ -47,24 +57,58 @@ def keep_blocked(graph: GraphProto) -> bool:
     replaced = len(graph.node)
     graph.node.extend(nodes)
     del graph.node[:replaced]
-    prune(graph, {_QUANTIZE, "ReorderOutput"})
+    del graph.value_info[:]  # onnxruntime would plan memory by these shapes, which may be stale
+    prune(graph, {_QUANTIZE, _FROM_BLOCKS})
     return has_gained
 
 
-def _is_reordering(node: NodeProto, op_type: str) -> bool:
+def _is_reordering(node: NodeProto, *op_types: str) -> bool:
     """To or from the plain layout, which has the channels first."""
     last = attribute(node, "channels_last")
-    return (node.domain, node.op_type) == (_BLOCKED_DOMAIN, op_type) and not (last and last.i)
+    return node.domain == _BLOCKED_DOMAIN and node.op_type in op_types and not (last and last.i)
 
 
-def _suits_any_layout(node: NodeProto, twins: dict[str, _Twin], scalars: set[str]) -> bool:
+def _suits_any_layout(node: NodeProto, twins: dict[str, _Twin], scalars: set[str], alike: set[str]) -> bool:
     first, others = twins[node.input[0]], node.input[1:]
     if node.domain or first.is_quantized != (node.op_type == _DEQUANTIZE):
         return False
     if node.op_type == "Add":  # broadcasting would pair the wrong values
-        is_known = len(first.shape) == 3 and all(first.shape)
-        return is_known and others[0] in twins and twins[others[0]].shape == first.shape
-    return node.op_type in (_QUANTIZE, _DEQUANTIZE, "Clip", "Relu") and scalars.issuperset(others)
+        second = twins.get(others[0])
+        has_same_channels = second is not None and second.unblocking.attribute == first.unblocking.attribute
+        return has_same_channels and node.output[0] in alike
+    return node.op_type in _VALUE_BY_VALUE and scalars.issuperset(others)
+
+
+def _sums_of_one_extent(graph: GraphProto) -> set[str]:
+    """The results of the Adds whose inputs are equally high and wide, whatever shapes the file claims."""
+    kernels = {it.name: it.dims[2:] for it in graph.initializer}
+    extents: dict[str, _Extent] = {}
+    sums = set()
+    for node in graph.node:
+        first, *others = (extents.get(name, _Extent(name)) for name in node.input or [""])
+        kind, result = (node.domain, node.op_type), node.output[0]
+        if kind == ("", "Add") and others == [first]:
+            extents[result] = first
+            sums.add(result)
+        elif _is_reordering(node, _TO_BLOCKS, _FROM_BLOCKS) or (
+            not node.domain and node.op_type in _VALUE_BY_VALUE
+        ):
+            extents[result] = first
+        elif kind == (_BLOCKED_DOMAIN, "Conv") and (
+            strides := _strides(node, kernels.get(node.input[1], []))
+        ):
+            extents[result] = first._replace(strides=tuple(map(operator.mul, first.strides, strides)))
+    return sums
+
+
+def _strides(convolution: NodeProto, kernel: Sequence[int]) -> Sequence[int] | None:
+    """None unless it is padded so that they alone decide the size of its result."""
+    given = {it.name: it.ints or it.s for it in convolution.attribute}
+    pads, dilations = given.get("pads") or [0] * 4, given.get("dilations") or [1, 1]
+    if len(kernel) != 2 or given.get("auto_pad", b"NOTSET") != b"NOTSET":
+        return None
+    is_padded = all(pads[axis] + pads[axis + 2] == dilations[axis] * (kernel[axis] - 1) for axis in (0, 1))
+    return (given.get("strides") or [1, 1]) if is_padded else None
 
 
 def _rewired(node: NodeProto, inputs: list[str], output: str) -> NodeProto:
