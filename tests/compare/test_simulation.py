@@ -4,6 +4,7 @@ import re
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from support import models
 
@@ -82,7 +83,7 @@ def rounding_network(path, channels, layers, outputs):
     random = np.random.default_rng(0)
     models.save_text_model(
         path,
-        f"g (float[n, 16, 8, 8] x) => (float[i, j, k, l] y{outputs}) {{ {layers} }}",
+        f"g (float[n, 16, high, wide] x) => (float[i, j, k, l] y{outputs}) {{ {layers} }}",
         v=np.float32(random.normal(0, 0.1, (channels, 16, 3, 3))),
         w=np.float32(random.normal(0, 0.1, (channels, channels, 3, 3))),
         scale=np.float32(0.01),
@@ -132,3 +133,16 @@ def test_keeping_the_blocked_layout_changes_no_bit(
     model = rounding_network(tmp_path / "model.onnx", channels, layers, outputs)
     np.testing.assert_equal(outputs_with(rewriting), outputs_with(lambda graph: False))
     assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the layout is left as it is")
+def test_stale_shapes_in_the_file_change_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(simulation, "_MANY_WEIGHTS", 1)
+    layers = "d = GlobalAveragePool(c)  e = Round(d)  f = Add(b, e)  last = Round(f)"
+    file = rounding_network(tmp_path / "model.onnx", 16, layers, "")
+    expected = simulation.open_optimized_simulation(file, 1, tmp_path).run(FEED)
+
+    model = onnx.load(file)  # as if made for pictures of one pixel, where that Add does not broadcast
+    model.graph.value_info.extend(onnx.helper.make_tensor_value_info(it, 1, ["n", 16, 1, 1]) for it in "acd")
+    onnx.save(model, file)
+    np.testing.assert_equal(simulation.open_optimized_simulation(file, 1, tmp_path).run(FEED), expected)

@@ -5,15 +5,23 @@ reorders every tensor before each rounding and again after it. Leaving that out 
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_model_matrix.models.constants import prune
-from pytest_model_matrix.models.proto import GraphProto, NodeProto, attribute, tensor_names, unused_name
+from pytest_model_matrix.models.proto import (
+    GraphProto,
+    NodeProto,
+    all_graphs,
+    attribute,
+    tensor_names,
+    unused_name,
+)
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _TO_BLOCKS, _FROM_BLOCKS = "ReorderInput", "ReorderOutput"
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_PICTURE_RANK = 4
 _VALUE_BY_VALUE = (_QUANTIZE, _DEQUANTIZE, "Clip", "Relu")
 
 
@@ -21,7 +29,7 @@ class _Twin(NamedTuple):
     """A tensor of the graph, in blocks."""
 
     name: str
-    unblocking: NodeProto  # one that reorders such a tensor; it knows the number of channels
+    unblocking: NodeProto  # one that makes such a tensor plain, and so knows its number of channels
     is_quantized: bool = False
 
 
@@ -47,9 +55,8 @@ def keep_blocked(graph: GraphProto) -> bool:
             node, has_gained = NodeProto(op_type="Identity", input=[twin.name], output=[result]), True
         elif twin and _suits_any_layout(node, twins, scalars, alike):
             blocked = unused_name(f"{result}/blocked", taken)
-            nodes.append(
-                _rewired(node, [twins[it].name if it in twins else it for it in node.input], blocked)
-            )
+            inputs = [twins[it].name if it in twins else it for it in node.input]
+            nodes.append(_rewired(node, inputs, blocked))
             twins[result] = twin._replace(name=blocked, is_quantized=node.op_type == _QUANTIZE)
             if node.op_type != _QUANTIZE:  # only floats can be reordered
                 node = _rewired(twin.unblocking, [blocked], result)
@@ -57,9 +64,18 @@ def keep_blocked(graph: GraphProto) -> bool:
     replaced = len(graph.node)
     graph.node.extend(nodes)
     del graph.node[:replaced]
-    del graph.value_info[:]  # onnxruntime would plan memory by these shapes, which may be stale
     prune(graph, {_QUANTIZE, _FROM_BLOCKS})
+    _forget_shapes(graph)
     return has_gained
+
+
+def _forget_shapes(graph: GraphProto) -> None:
+    """They may be stale, and onnxruntime would go by them to give one tensor the memory of another."""
+    for scope in all_graphs(graph):
+        del scope.value_info[:]
+        for output in scope.output:
+            if len(output.type.tensor_type.shape.dim) == _PICTURE_RANK:
+                output.type.tensor_type.ClearField("shape")
 
 
 def _is_reordering(node: NodeProto, *op_types: str) -> bool:
@@ -87,22 +103,20 @@ def _sums_of_one_extent(graph: GraphProto) -> set[str]:
     for node in graph.node:
         first, *others = (extents.get(name, _Extent(name)) for name in node.input or [""])
         kind, result = (node.domain, node.op_type), node.output[0]
+        is_value_by_value = not node.domain and node.op_type in _VALUE_BY_VALUE
         if kind == ("", "Add") and others == [first]:
             extents[result] = first
             sums.add(result)
-        elif _is_reordering(node, _TO_BLOCKS, _FROM_BLOCKS) or (
-            not node.domain and node.op_type in _VALUE_BY_VALUE
-        ):
+        elif is_value_by_value or _is_reordering(node, _TO_BLOCKS, _FROM_BLOCKS):
             extents[result] = first
-        elif kind == (_BLOCKED_DOMAIN, "Conv") and (
-            strides := _strides(node, kernels.get(node.input[1], []))
-        ):
+        elif kind == (_BLOCKED_DOMAIN, "Conv") and (strides := _strides(node, kernels)):
             extents[result] = first._replace(strides=tuple(map(operator.mul, first.strides, strides)))
     return sums
 
 
-def _strides(convolution: NodeProto, kernel: Sequence[int]) -> Sequence[int] | None:
+def _strides(convolution: NodeProto, kernels: Mapping[str, Sequence[int]]) -> Sequence[int] | None:
     """None unless it is padded so that they alone decide the size of its result."""
+    kernel = kernels.get(convolution.input[1], ())
     given = {it.name: it.ints or it.s for it in convolution.attribute}
     pads, dilations = given.get("pads") or [0] * 4, given.get("dilations") or [1, 1]
     if len(kernel) != 2 or given.get("auto_pad", b"NOTSET") != b"NOTSET":
