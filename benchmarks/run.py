@@ -88,7 +88,7 @@ class Row:
     title: str
     sides: Callable[[Inputs], list[Side]]  # the harness, then its peers
     after: str = ""  # the row whose folders it runs in again; otherwise every run has a fresh one
-    long: bool = False  # so long that watching its memory does not disturb its time
+    long: bool = False  # its memory need not be sampled as often
     more_repeats: int = 1
     before_each: Callable[[Inputs], None] = lambda given: None  # not timed
     # What else there is to say, from the harness's measurement and a peer's.
@@ -220,7 +220,7 @@ def run_row(name: str, inputs: Inputs, runs: Path, repeats: int) -> Iterator[lis
     sides = row.sides(inputs)
     folders = [runs / (row.after or name) / side.folder for side in sides]
 
-    def one_round(watch_every: float | None) -> list[Measurement]:
+    def one_round(watch_every: float | None = None) -> list[Measurement]:
         row.before_each(inputs)
         pairs = zip(sides, folders, strict=True)
         measurements = [run_side(*pair, fresh=not row.after, watch_every=watch_every) for pair in pairs]
@@ -232,21 +232,22 @@ def run_row(name: str, inputs: Inputs, runs: Path, repeats: int) -> Iterator[lis
     for side, folder in zip(sides, folders, strict=True):
         if row.after and not folder.exists():
             run_side(side, folder, fresh=True)
-    watched = [] if row.long else [one_round(watch_every=0.01)]
-    timed = [one_round(watch_every=0.25 if row.long else None) for _ in range(repeats * row.more_repeats)]
-    ours, *peers = [_typical(index, timed, watched or timed) for index in range(len(sides))]
+    # Sampling takes CPU time from a side that keeps both cores busy, so it has a round that is not timed.
+    watched = one_round(watch_every=0.1 if row.long else 0.01)
+    timed = [one_round() for _ in range(repeats * row.more_repeats)]
+    ours, *peers = [_typical(index, timed, watched) for index in range(len(sides))]
     for side, peer in zip(sides[1:], peers, strict=True):
         ratio = f"{peer.seconds / ours.seconds:.2f}x" + (f"; {row.remark(ours, peer)}" if row.remark else "")
         times = [f"{one.seconds:.2f} s" for one in (peer, ours)]
         yield [row.title, side.name, *times, ratio, megabytes(peer.peak_memory), megabytes(ours.peak_memory)]
 
 
-def _typical(side: int, timed: list[list[Measurement]], watched: list[list[Measurement]]) -> Measurement:
+def _typical(side: int, timed: list[list[Measurement]], watched: list[Measurement]) -> Measurement:
     return replace(
         timed[-1][side],
         seconds=median(measurements[side].seconds for measurements in timed),
-        peak_memory=max(measurements[side].peak_memory for measurements in watched),
-        peak_without_files=max(measurements[side].peak_without_files for measurements in watched),
+        peak_memory=watched[side].peak_memory,
+        peak_without_files=watched[side].peak_without_files,
     )
 
 
@@ -266,8 +267,8 @@ def main() -> None:
         rows,
         f"{versions}. Medians of {arguments.repeats} interleaved runs, {JOBS} tests at once with one thread "
         "each; all sides reached the same verdicts and counts. The ratio is the peer's time over the "
-        "harness's. Memory is the sampled peak of the proportional set size of all processes. Samples are "
-        "synthetic, and labelled by the fp32 model.",
+        "harness's. Memory is the sampled peak of the proportional set size of all processes, in a run "
+        "of its own. Samples are synthetic, and labelled by the fp32 model.",
     )
 
 
