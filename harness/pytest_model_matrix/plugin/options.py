@@ -71,8 +71,8 @@ def early_lanes(config: pytest.Config) -> int:
     0 if an ordinary test or a plugin may yet change what processes inherit, such as their limits.
     """
     only_matrices = all(is_matrix_file(named_path(it, config), config) for it in config.args)
-    hooks = (it.function for hook in vars(config.hook).values() for it in hook.get_hookimpls())
-    knows_all_hooks = all(it.__module__.startswith(_KNOWN_PLUGINS) for it in hooks)
+    hooks = (it for hook in vars(config.pluginmanager.hook).values() for it in hook.get_hookimpls())
+    knows_all_hooks = all(str(it.function.__module__).startswith(_KNOWN_PLUGINS) for it in hooks)
     is_distributed = of_xdist.is_controller(config) or hasattr(config, "workerinput")
     if not (only_matrices and knows_all_hooks and runs_tests(config.option)) or is_distributed:
         return 0
