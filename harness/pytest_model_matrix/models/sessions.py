@@ -150,18 +150,26 @@ def open_session(
     return session
 
 
-def open_file(file: Path, runtime: RuntimeKeys, threads: int) -> Session:
-    return _open_mapped(file, runtime, threads) or open_session(file, runtime, threads=threads)
+def open_file(file: Path, runtime: RuntimeKeys, threads: int, name: str | None = None) -> Session:
+    mapped = _open_mapped(file, runtime, threads, name)
+    return mapped or open_session(file, runtime, threads=threads, name=name)
 
 
-def _open_mapped(file: Path, runtime: RuntimeKeys, threads: int, **settings: Any) -> Session | None:
+def _open_mapped(
+    file: Path, runtime: RuntimeKeys, threads: int, name: str | None = None, **settings: Any
+) -> Session | None:
     if runtime.provider != CPU or not _TAKING_TURNS.items() <= runtime.session_options.items():
         return None
     with suppress(Failure, OSError):  # only the file as it is may be blamed
         status = file.stat()
         if model := pointing_at_weights(file):
             opened = open_session(
-                model, runtime, threads=threads, name=file.name, weights_folder=file.parent, **settings
+                model,
+                runtime,
+                threads=threads,
+                name=name or file.name,
+                weights_folder=file.parent,
+                **settings,
             )
             if os.path.samestat(status, file.stat()):  # else the offsets are another file's
                 return _Mapped(opened, file, status)

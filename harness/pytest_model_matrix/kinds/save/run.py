@@ -21,7 +21,7 @@ from pytest_model_matrix.models import proof as proofs
 from pytest_model_matrix.models.fallbacks import fallback_causes, float_nodes
 from pytest_model_matrix.models.onnx_files import load_outline
 from pytest_model_matrix.models.restriction import restricted_model
-from pytest_model_matrix.models.sessions import Session, open_and_save, open_session
+from pytest_model_matrix.models.sessions import Session, open_and_save, open_file, taking_turns
 
 MODEL_FILE = "model.onnx"
 
@@ -35,7 +35,7 @@ def run(keys: SaveKeys, context: Context) -> None:
     saved = context.out / MODEL_FILE
     original = _write(keys, context, saved)
     context.stage("loading the saved model")
-    reloaded = open_session(saved, keys.runtime(), threads=context.threads, name=f"the saved {MODEL_FILE}")
+    reloaded = open_file(saved, taking_turns(keys.runtime()), context.threads, f"the saved {MODEL_FILE}")
     if reloaded.output_names != original.output_names:
         raise Failure(f"the saved model has the outputs {reloaded.output_names}, not {original.output_names}")
 
