@@ -10,7 +10,7 @@ from support import models
 
 from pytest_model_matrix.models import simulation
 from pytest_model_matrix.models.keys import RuntimeKeys
-from pytest_model_matrix.models.simulation import layout, pieces
+from pytest_model_matrix.models.simulation import layout, pieces, weights
 
 FEED = {"x": np.random.default_rng(0).random((4, 16, 8, 8), np.float32)}
 RAISING_THE_RANK = {"r": np.zeros((1, 1, 1, 1, 1), np.float32), "s": [-1, 16, 4, 4]}
@@ -23,10 +23,10 @@ def convolutions(tmp_path, monkeypatch):
 
     def make(ending="y = Identity(c)", **constants):
         random = np.random.default_rng(0)
-        weights = {name: random.normal(0, 0.1, (16, 16, 3, 3)).astype(np.float32) for name in "vw"}
+        kernels = {name: random.normal(0, 0.1, (16, 16, 3, 3)).astype(np.float32) for name in "vw"}
         layers = "a = Conv(x, v)  b = Relu(a)  c = Conv(b, w)"
         graph = f"g (float[n, 16, 8, 8] x) => (float[i, j, k, l] y) {{ {layers}  {ending} }}"
-        float_model = models.save_text_model(tmp_path / "float.onnx", graph, **weights, **constants)
+        float_model = models.save_text_model(tmp_path / "float.onnx", graph, **kernels, **constants)
         qdq = tmp_path / "qdq.onnx"
         return models.quantize_static(float_model, qdq, FEED, op_types_to_quantize=["Conv"])
 
@@ -67,10 +67,11 @@ def test_it_rounds_and_mixes_rows_as_the_stored_model_does(
 
 def test_it_is_refused_if_the_optimizer_makes_an_integer_kernel(convolutions, tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "_UNFUSED", RuntimeKeys())
+    monkeypatch.setattr(weights, "_BLOCK_SIZES", ())
     assert simulation.open_optimized_simulation(convolutions(), 1, tmp_path) is None
 
 
-def rounding_network(path, channels, layers, outputs):
+def with_roundings(layers):
     """`Round(t)` stands for a Q and its DQ, and `RoundEach(t)` for a pair with a scale for each channel."""
 
     def spelled_out(found):
@@ -78,8 +79,12 @@ def rounding_network(path, channels, layers, outputs):
         rounded = f"{result}_q = QuantizeLinear({found[3]}, {scale})"
         return f"{rounded}  {result} = DequantizeLinear({result}_q, {scale})"
 
+    return re.sub(r"(\w+) = Round(Each)?\((\w+)\)", spelled_out, layers)
+
+
+def rounding_network(path, channels, layers, outputs):
     layers = f"a = Conv<pads=[1,1,1,1]>(x, v)  b = Round(a)  c = Conv<pads=[1,1,1,1]>(b, w)  {layers}"
-    layers = re.sub(r"(\w+) = Round(Each)?\((\w+)\)", spelled_out, f"{layers}  y = Conv(last, w)")
+    layers = with_roundings(f"{layers}  y = Conv(last, w)")
     random = np.random.default_rng(0)
     models.save_text_model(
         path,
@@ -133,6 +138,56 @@ def test_keeping_the_blocked_layout_changes_no_bit(
     model = rounding_network(tmp_path / "model.onnx", channels, layers, outputs)
     np.testing.assert_equal(outputs_with(rewriting), outputs_with(lambda graph: False))
     assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the weights are left to the optimizer")
+@pytest.mark.parametrize(
+    ("layer", "shape", "packed"),
+    [
+        ("c = Conv<pads=[1,0,1,0]>(b, w)", (32, 16, 3, 1), 2),
+        ("c = Conv<strides=[2,1], dilations=[1,2]>(b, w, bias)", (32, 16, 2, 3), 2),
+        ("t = Conv(b, w)  u = Round(t)  c = Conv(u, w)", (16, 16, 3, 3), 2),
+        ("same = Identity(w)  t = Conv(b, w)  u = Round(t)  c = Conv(u, same)", (16, 16, 3, 3), 3),
+        ("t = Conv(b, w)  u = Round(t)  m = ReduceMax<axes=[0]>(w)  c = Add(u, m)", (16, 16, 1, 1), 2),
+        ("t = Conv(b, w)  c = Relu(t)", (16, 16, 3, 3), 1),
+        ("c = Conv(b, w)", (20, 16, 3, 3), 1),
+        ("c = Conv<group=16>(b, w)", (16, 1, 3, 3), 1),
+    ],
+)
+def test_packing_the_weights_changes_no_bit(tmp_path, monkeypatch, layer, shape, packed):
+    def outputs_with(pack):
+        monkeypatch.setattr(simulation, "pack_convolutions", pack)
+        return simulation.open_optimized_simulation(model, 1, tmp_path).run(FEED)
+
+    def packing(*arguments):
+        edited, values = weights.pack_convolutions(*arguments)
+        assert len(values) == packed
+        return edited, values
+
+    if not weights._block_size(tmp_path):
+        pytest.skip("onnxruntime has no blocked layout on this CPU")
+    monkeypatch.setattr(simulation, "_MANY_WEIGHTS", 1)
+    random = np.random.default_rng(0)
+    layers = f"""v = DequantizeLinear(v_q, small)  w = DequantizeLinear(w_q, small)
+        a = Conv<pads=[1,1,1,1]>(x, v)  b = Round(a)  {layer}  y = Round(c)"""
+    model = models.save_text_model(
+        tmp_path / "model.onnx",
+        f"g (float[n, 16, high, wide] x) => (float[i, j, k, l] y) {{ {with_roundings(layers)} }}",
+        v_q=random.integers(-127, 127, (16, 16, 3, 3), np.int8),
+        w_q=random.integers(-127, 127, shape, np.int8),
+        bias=np.float32(random.normal(0, 0.1, shape[0])),
+        small=np.float32(0.001),
+        scale=np.float32(0.01),
+    )
+    found = outputs_with(packing)
+    np.testing.assert_equal(found, outputs_with(lambda *_: (None, {})))
+    assert len(np.unique(found["y"])) > 20
+    assert list(tmp_path.iterdir()) == [model]
+
+
+def test_weights_are_left_to_an_optimizer_that_packs_them_otherwise(tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "_BLOCK_SIZES", (2,))
+    assert weights._block_size(tmp_path) is None
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there the layout is left as it is")

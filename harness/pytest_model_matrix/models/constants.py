@@ -1,6 +1,6 @@
 """The tensors that a graph computes from its weights alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +61,12 @@ class Constants:
         ).run({})
 
 
-def add_input(graph: GraphProto, name: str, dtype: str = "float32") -> None:
-    """Declare an input of any shape."""
-    graph.input.add(name=name).type.tensor_type.elem_type = ELEMENT_TYPES[dtype]
+def add_input(graph: GraphProto, name: str, dtype: str = "float32", shape: Iterable[int] = ()) -> None:
+    """Without a `shape`, it takes any."""
+    tensor = graph.input.add(name=name).type.tensor_type
+    tensor.elem_type = ELEMENT_TYPES[dtype]
+    for size in shape:
+        tensor.shape.dim.add(dim_value=size)
 
 
 def barrier(source: str, result: str) -> NodeProto:

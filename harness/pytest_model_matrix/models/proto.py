@@ -1,7 +1,7 @@
 """ONNX's protobuf classes without the second that `import onnx` takes, and ways to walk a graph."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from pytest_model_matrix.internals.of_onnx import protobuf_classes
@@ -17,6 +17,7 @@ __all__ = [
     "all_nodes",
     "attribute",
     "node_label",
+    "replace_nodes",
     "subgraphs",
     "tensor_names",
     "unused_name",
@@ -54,6 +55,13 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
     for scope in all_graphs(graph):
         yield from scope.node
+
+
+def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """`nodes` may include the graph's own."""
+    replaced = len(graph.node)
+    graph.node.extend(list(nodes))
+    del graph.node[:replaced]
 
 
 def attribute(node: NodeProto, name: str) -> AttributeProto | None:

@@ -20,6 +20,7 @@ from pytest_model_matrix.models.proto import (
     ModelProto,
     NodeProto,
     all_nodes,
+    replace_nodes,
     subgraphs,
     tensor_names,
     unused_name,
@@ -130,9 +131,7 @@ class _Restriction:
                         nodes.append(barrier(name, replacements[name]))
                     node.input[position] = replacements.get(name, name)
             nodes.append(node)
-        rebuilt = GraphProto(node=nodes)
-        del graph.node[:]
-        graph.node.extend(rebuilt.node)
+        replace_nodes(graph, nodes)
         prune(graph)
 
     def _stays_in_float(self, node: NodeProto, constants: Constants) -> bool:

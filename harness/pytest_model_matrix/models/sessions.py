@@ -185,17 +185,35 @@ def open_and_save(file: Path, stored: ModelProto, runtime: RuntimeKeys, saved: P
 
 @contextmanager
 def optimizing(
-    file: Path, runtime: RuntimeKeys, threads: int, scratch: Path, *, folds_weights: bool = False
+    file: Path,
+    runtime: RuntimeKeys,
+    threads: int,
+    scratch: Path,
+    *,
+    folds_weights: bool = False,
+    edited: bytes | None = None,
 ) -> Iterator[tuple[Session, Path]]:
-    """The session, and for a while the model that it runs. With `folds_weights`, few weights are `file`'s."""
+    """The session, and for a while the model that it runs.
+
+    With `folds_weights`, few weights are `file`'s. `edited` is loaded in its place, and may point at them.
+    """
     # With its weights apart, the graph is quick to read and may exceed protobuf's 2 GB.
     graph, weights = (scratch / f"running-{os.urandom(4).hex()}.{it}" for it in ("onnx", "data"))
     try:
         apart = {WEIGHTS_FILE_ENTRY: weights.name}
+        # Left where they are, mapped weights are not written again.
+        if_mapped = apart if folds_weights else {}
         yield (
-            # Left where they are, mapped weights are not written again.
-            _open_mapped(file, runtime, threads, optimized=graph, config=apart if folds_weights else {})
-            or open_session(file, runtime, threads=threads, optimized=graph, config=apart),
+            (None if edited else _open_mapped(file, runtime, threads, optimized=graph, config=if_mapped))
+            or open_session(
+                edited or file,
+                runtime,
+                threads=threads,
+                optimized=graph,
+                name=file.name,
+                weights_folder=file.parent,
+                config=apart,
+            ),
             graph,
         )
     finally:

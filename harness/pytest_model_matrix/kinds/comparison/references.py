@@ -186,9 +186,7 @@ def predict_all(
             found |= run([runner_of(it) for it in running])[0] if running else {}
             running = []
         context.stage("loading the references")
-        # The simulation first: the others then take the memory that optimizing it has left free.
-        opened = [runner_of(it) for it in reversed(running)]
-        predictions, wholes = run([*reversed(opened), subject])
+        predictions, wholes = run([*map(runner_of, running), subject])
         found |= predictions
         for shared in claimed:
             found[shared.reference.target] = shared.store(found[shared.reference.target])

@@ -7,7 +7,7 @@ import numpy as np
 from pytest_model_matrix.datasets.inputs import Array
 from pytest_model_matrix.models.constants import prune
 from pytest_model_matrix.models.paddle.writer import UNSIGNED_ZERO, new_attribute, tensor, unsigned
-from pytest_model_matrix.models.proto import GraphProto, NodeProto, TensorProto
+from pytest_model_matrix.models.proto import GraphProto, NodeProto, TensorProto, replace_nodes
 
 
 def unranged_convolutions(graph: GraphProto) -> list[NodeProto]:
@@ -64,7 +64,5 @@ def use_conv_integer(graph: GraphProto) -> None:
         return nodes
 
     nodes = (new for old in graph.node for new in (replacement(old) if old.name in unranged else [old]))
-    rebuilt = GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(rebuilt.node)
+    replace_nodes(graph, nodes)
     prune(graph)

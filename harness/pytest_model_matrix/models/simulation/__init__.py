@@ -2,8 +2,10 @@
 
 import math
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.models.constants import AS_STORED, Constants, add_input, prune
@@ -14,8 +16,12 @@ from pytest_model_matrix.models.proto import ModelProto, all_nodes
 from pytest_model_matrix.models.sessions import Session, open_file, open_session, optimizing
 from pytest_model_matrix.models.simulation.layout import keep_blocked
 from pytest_model_matrix.models.simulation.pieces import in_pieces
+from pytest_model_matrix.models.simulation.weights import pack_convolutions
 
+# Even with optimization off, onnxruntime would otherwise repeat a DQ for each of its readers.
 _UNFUSED = RuntimeKeys(session_options={**AS_STORED.session_options, "session.disable_quant_qdq": "1"})
+_UNTOUCHED = replace(_UNFUSED, level="off")
+_CAN_REOPEN = sys.platform != "win32"  # a second session maps files, which Windows could not remove then
 _MANY_WEIGHTS = 1 << 19  # with fewer, there are too few channels for the quicker convolutions
 
 
@@ -29,21 +35,22 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
         return None
     if not any(node.op_type == "Conv" for node in stored.graph.node) or not _roundings(stored):
         return None
-    with (
-        suppress(Failure),
-        optimizing(file, _UNFUSED, threads, scratch, folds_weights=True) as (session, saved),
-    ):
+    with suppress(Failure), ExitStack() as files:
+        edited, packed = pack_convolutions(file, scratch) if _CAN_REOPEN else (None, {})
+        session, saved = files.enter_context(
+            optimizing(file, _UNFUSED, threads, scratch, folds_weights=True, edited=edited)
+        )
         running = load_model(saved, weights=False)
         has_integers = any(map(holds_integers, all_nodes(running.graph)))
         if has_integers or _roundings(running) != _roundings(stored):
             return None
-        # The new session maps the saved weights, and Windows could not remove them then.
-        if sys.platform != "win32" and keep_blocked(running.graph):
+        if _CAN_REOPEN and (keep_blocked(running.graph) or packed):
             del session  # its memory serves the next
             contents = running.SerializeToString()
             session = open_session(
-                contents, AS_STORED, threads=threads, name=file.name, weights_folder=scratch
+                contents, _UNTOUCHED, threads=threads, name=file.name, weights_folder=scratch
             )
+            session.bind(packed)
         return in_pieces(session, stored, file)
     return None
 
@@ -61,10 +68,11 @@ def open_simulated(file: Path, threads: int, *, many_runs: bool = True, is_timed
     Run as stored, a model dequantizes all its weights for every batch. For `many_runs` that is done once,
     and the weights are fed as inputs. As initializers they would be repacked, which changes the rounding.
     """
+    runtime = AS_STORED if is_timed else _UNTOUCHED
     if is_timed and not many_runs:  # mapped weights would be read from the file while the clock runs
-        return open_session(file, AS_STORED, threads=threads)
+        return open_session(file, runtime, threads=threads)
     if not many_runs:
-        return open_file(file, AS_STORED, threads)
+        return open_file(file, runtime, threads)
     model = load_model(file, weights=False)
     graph = model.graph
     constants = Constants(graph)
@@ -78,7 +86,7 @@ def open_simulated(file: Path, threads: int, *, many_runs: bool = True, is_timed
         add_input(graph, name, values.dtype.name)
     prune(graph)
     session = open_session(
-        model.SerializeToString(), AS_STORED, threads=threads, name=file.name, weights_folder=file.parent
+        model.SerializeToString(), runtime, threads=threads, name=file.name, weights_folder=file.parent
     )
     session.bind(weights)
     return session

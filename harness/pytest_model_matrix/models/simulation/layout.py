@@ -14,12 +14,13 @@ from pytest_model_matrix.models.proto import (
     NodeProto,
     all_graphs,
     attribute,
+    replace_nodes,
     tensor_names,
     unused_name,
 )
 
-_BLOCKED_DOMAIN = "com.microsoft.nchwc"
-_TO_BLOCKS, _FROM_BLOCKS = "ReorderInput", "ReorderOutput"
+BLOCKED_DOMAIN = "com.microsoft.nchwc"
+TO_BLOCKS, FROM_BLOCKS = "ReorderInput", "ReorderOutput"
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _PICTURE_RANK = 4
 _VALUE_BY_VALUE = (_QUANTIZE, _DEQUANTIZE, "Clip", "Relu")
@@ -49,9 +50,9 @@ def keep_blocked(graph: GraphProto) -> bool:
     nodes, has_gained = [], False
     for node in graph.node:
         result, twin = node.output[0], twins.get(next(iter(node.input), ""))
-        if _is_reordering(node, _FROM_BLOCKS):
+        if _is_reordering(node, FROM_BLOCKS):
             twins[result] = _Twin(node.input[0], node)
-        elif twin and _is_reordering(node, _TO_BLOCKS):
+        elif twin and _is_reordering(node, TO_BLOCKS):
             node, has_gained = NodeProto(op_type="Identity", input=[twin.name], output=[result]), True
         elif twin and _suits_any_layout(node, twins, scalars, alike):
             blocked = unused_name(f"{result}/blocked", taken)
@@ -61,10 +62,8 @@ def keep_blocked(graph: GraphProto) -> bool:
             if node.op_type != _QUANTIZE:  # only floats can be reordered
                 node = _rewired(twin.unblocking, [blocked], result)
         nodes.append(node)
-    replaced = len(graph.node)
-    graph.node.extend(nodes)
-    del graph.node[:replaced]
-    prune(graph, {_QUANTIZE, _FROM_BLOCKS})
+    replace_nodes(graph, nodes)
+    prune(graph, {_QUANTIZE, FROM_BLOCKS})
     _forget_shapes(graph)
     return has_gained
 
@@ -81,7 +80,7 @@ def _forget_shapes(graph: GraphProto) -> None:
 def _is_reordering(node: NodeProto, *op_types: str) -> bool:
     """To or from the plain layout, which has the channels first."""
     last = attribute(node, "channels_last")
-    return node.domain == _BLOCKED_DOMAIN and node.op_type in op_types and not (last and last.i)
+    return node.domain == BLOCKED_DOMAIN and node.op_type in op_types and not (last and last.i)
 
 
 def _suits_any_layout(node: NodeProto, twins: dict[str, _Twin], scalars: set[str], alike: set[str]) -> bool:
@@ -97,7 +96,8 @@ def _suits_any_layout(node: NodeProto, twins: dict[str, _Twin], scalars: set[str
 
 def _sums_of_one_extent(graph: GraphProto) -> set[str]:
     """The results of the Adds whose inputs are equally high and wide, whatever shapes the file claims."""
-    kernels = {it.name: it.dims[2:] for it in graph.initializer}
+    kernels = {it.name: [size.dim_value for size in it.type.tensor_type.shape.dim[2:]] for it in graph.input}
+    kernels |= {it.name: list(it.dims[2:]) for it in graph.initializer}
     extents: dict[str, _Extent] = {}
     sums = set()
     for node in graph.node:
@@ -107,9 +107,9 @@ def _sums_of_one_extent(graph: GraphProto) -> set[str]:
         if kind == ("", "Add") and others == [first]:
             extents[result] = first
             sums.add(result)
-        elif is_value_by_value or _is_reordering(node, _TO_BLOCKS, _FROM_BLOCKS):
+        elif is_value_by_value or _is_reordering(node, TO_BLOCKS, FROM_BLOCKS):
             extents[result] = first
-        elif kind == (_BLOCKED_DOMAIN, "Conv") and (strides := _strides(node, kernels)):
+        elif kind == (BLOCKED_DOMAIN, "Conv") and (strides := _strides(node, kernels)):
             extents[result] = first._replace(strides=tuple(map(operator.mul, first.strides, strides)))
     return sums
 

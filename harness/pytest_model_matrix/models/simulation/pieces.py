@@ -74,6 +74,7 @@ class _InPieces(Session):
 
     def __init__(self, whole: Session) -> None:
         super().__init__(whole.raw, whole.name)
+        self.inputs = whole.inputs
         self._whole = whole
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
