@@ -1,11 +1,15 @@
 import hashlib
 import itertools
+import os
 import signal
 import textwrap
 from xml.etree import ElementTree
 
 import pytest
 from support.server import Reply, Server, wait_until
+
+from pytest_model_matrix.run import folder
+from pytest_model_matrix.store.locks import try_lock
 
 OUTCOMES = """
     defaults: {command: ["true"]}
@@ -297,6 +301,31 @@ def test_pytest_timeout_is_the_default_and_does_not_time_the_wait(project, engin
     )
     run = project.pytest(*engine, "--timeout=0.5")
     assert run.outcomes == {"waits": "passed", "stuck": "timeout"}
+
+
+def test_an_old_run_is_kept_while_it_may_be_going(project):
+    project.write("matrix.yaml", "tests: {a: {command: [touch, $out/made]}}")
+    runs = project.path / ".harness/runs"
+    marks = [runs / f"2020010{day}-000000-00000000/.in-use/mark" for day in range(1, 9)]
+    for mark in marks:
+        mark.parent.mkdir(parents=True)
+        mark.touch()
+    just_begun, locked, killed = marks[:3]
+    with try_lock(locked):
+        for mark in (locked, killed):
+            os.utime(mark, (0, 0))
+        assert project.pytest().code == 0
+    assert [it.parent.exists() for it in (just_begun, locked, killed)] == [True, True, False]
+    assert not list(project.path.glob(".harness/latest/.in-use/*"))
+
+
+def test_a_long_run_locks_its_mark(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_LOCK_AFTER_SECONDS", 0)
+    monkeypatch.setattr(folder, "_UNLOCKED_SECONDS", -1)
+    run = folder.RunFolder(tmp_path, folder.new_run_name())
+    wait_until(lambda: folder._is_in_use(run.path))
+    run.close()
+    assert not folder._is_in_use(run.path)
 
 
 def test_only_the_last_few_runs_are_kept(project):

@@ -1,6 +1,6 @@
 """Which short cuts are safe for a test. One whose kind is not known here takes none."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from pytest_model_matrix.datasets.corpus import Corpus
 from pytest_model_matrix.datasets.users import UserFormat
@@ -13,8 +13,7 @@ from pytest_model_matrix.models.keys import CPU, ProviderKeys
 from pytest_model_matrix.tasks.keys import UserTask
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(Struct, frozen=True):
     is_repeatable: bool = False  # its inputs settle its verdict, so a pass may be reused
     leaves_no_trace: bool = False  # its process may serve another test, and may have served one
     borrows_cores: bool = False

@@ -3,8 +3,9 @@
 import itertools
 import math
 import os
-from dataclasses import dataclass
 from pathlib import PurePosixPath
+
+from msgspec import Struct
 
 from pytest_model_matrix.errors import suggest
 from pytest_model_matrix.matrix import names, nodes
@@ -16,8 +17,7 @@ from pytest_model_matrix.matrix.scope import RESERVED, Scope, is_replaced_list
 MAX_TESTS = 100_000
 
 
-@dataclass(slots=True)
-class Choice:
+class Choice(Struct):
     """One item of one axis."""
 
     label: Node  # its part of the id

@@ -1,9 +1,10 @@
 """A matrix once it is read: typed, frozen tests and what they use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
+
+from msgspec import Struct
 
 from pytest_model_matrix.keys import Duration, Environment, FilePath, Keys, doc, role
 from pytest_model_matrix.kinds import Kind
@@ -42,8 +43,7 @@ class CommonKeys(Keys, frozen=True, kw_only=True):
     cost: Annotated[Duration | None, doc("Expected seconds, for order and shards.")] = None
 
 
-@dataclass(frozen=True, slots=True)
-class Layer:
+class Layer(Struct, frozen=True):
     """One source of a test's keys: defaults, a template, the test, its row or an override."""
 
     title: str
@@ -65,8 +65,7 @@ class Test(CommonKeys, frozen=True, kw_only=True):
         return self.place.file.parent
 
 
-@dataclass(frozen=True, eq=False)
-class Matrix:
+class Matrix(Struct, frozen=True, eq=False):
     path: Path
     files: list[Path]  # itself and all that it includes
     options: dict[str, str]  # each one's value, as text

@@ -4,9 +4,10 @@ import glob
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
+
+from msgspec import Struct
 
 from pytest_model_matrix.errors import MatrixError
 from pytest_model_matrix.matrix import nodes
@@ -39,12 +40,11 @@ _SECTION_OR_TEST = re.compile(
 )
 
 
-@dataclass(eq=False)
-class Document:
+class Document(Struct, eq=False):
     path: Path
     sections: dict[str, Node]
     parent: "Document | None"
-    included: list["Document"] = field(default_factory=list)
+    included: list["Document"] = []
 
     def flattened(self) -> list["Document"]:
         """Included files come before the file that includes them."""
@@ -61,8 +61,7 @@ class Document:
         return [*(inner for group in shared for inner in group), self]
 
 
-@dataclass
-class NamedNode:
+class NamedNode(Struct):
     """One name under a section such as `assets`."""
 
     name: str

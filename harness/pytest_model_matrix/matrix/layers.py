@@ -2,7 +2,8 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pytest_model_matrix.errors import suggest
 from pytest_model_matrix.keys import wildcard
@@ -17,8 +18,7 @@ STRUCTURE_KEYS = frozenset(["extends", "matrix", "discover", "exclude"])
 MAX_TEMPLATE_DEPTH = 32
 
 
-@dataclass(frozen=True, slots=True)
-class Conditional:
+class Conditional(Struct, frozen=True):
     """A layer that applies where its guard holds. It is checked for mistakes everywhere."""
 
     layer: Layer

@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pytest_model_matrix.errors import MatrixError, suggest
 from pytest_model_matrix.matrix import names, nodes, scalars
@@ -17,8 +18,7 @@ MAX_WORK = 20_000_000
 MAX_CHAIN = 32
 
 
-@dataclass
-class Surroundings:
+class Surroundings(Struct):
     """What all the scopes of one matrix share."""
 
     problems: Problems

@@ -3,7 +3,8 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from pytest_model_matrix.kinds.command.invocation import Invocation
 from pytest_model_matrix.matrix.definitions import TIES, Matrix, Test
@@ -12,8 +13,7 @@ from pytest_model_matrix.plan.filters import Filters
 from pytest_model_matrix.results import Result, Verdict
 
 
-@dataclass(eq=False, slots=True)
-class Step:
+class Step(Struct, eq=False):
     """One test in one run."""
 
     id: str
@@ -24,9 +24,9 @@ class Step:
     xfail_is_strict: bool = True  # a pass then fails
     xfail_covers: Callable[[Verdict], bool] = lambda verdict: True
     marked_timeout: float | None = None  # from a marker, for a test that gives none
-    tied: dict[str, "Step"] = field(default_factory=dict)  # by name: those that must end before it starts
-    followers: list["Step"] = field(default_factory=list)
-    devices: dict[str, list[str]] = field(default_factory=dict)  # those that it was given, by kind
+    tied: dict[str, "Step"] = {}  # by name: those that must end before it starts
+    followers: list["Step"] = []
+    devices: dict[str, list[str]] = {}  # those that it was given, by kind
     invocation: Invocation | None = None  # of a command, once it is known
     has_started: bool = False
     result: Result | None = None

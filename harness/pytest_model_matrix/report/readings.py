@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from pytest_model_matrix.measures import ComparisonMetrics, Limit, Metric
 from pytest_model_matrix.report.phrases import duration, rounded
@@ -19,8 +19,7 @@ TIME_SECONDS = 1.0
 DECLARATIONS = ("subject", "definitions", "gates", "bounds")
 
 
-@dataclass(frozen=True, eq=False)
-class Gauge:
+class Gauge(Struct, frozen=True, eq=False):
     """One number of a test, as every report of that test holds it."""
 
     key: str  # its dotted name under `metrics`

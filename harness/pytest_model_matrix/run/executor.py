@@ -6,10 +6,11 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct
 
 from pytest_model_matrix import machine
 from pytest_model_matrix.child.call import Call, make_call
@@ -62,8 +63,7 @@ def result_of(step: Step, verdict: Verdict) -> Result:
     )
 
 
-@dataclass(eq=False)
-class Servers:
+class Servers(Struct, eq=False):
     """The processes that a test has left for those that need it."""
 
     supervisor: Supervisor

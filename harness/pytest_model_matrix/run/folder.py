@@ -11,17 +11,16 @@ import stat
 import threading
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pytest_model_matrix.display import mask, mask_file, printable
 from pytest_model_matrix.errors import HarnessError
-from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents, walk
-from pytest_model_matrix.store.locks import try_lock
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from pytest_model_matrix.store.files import Cancelled, describe_os_error, remove, replace_contents, walk
+from pytest_model_matrix.store.locks import locked, try_lock
 
 RUNS_KEPT = 5
+# Importing filelock takes as long as fifty quick tests, so a run's mark is locked only after some seconds.
+# Until it is far older than that, it counts by its age alone.
+_LOCK_AFTER_SECONDS, _UNLOCKED_SECONDS = 5, 600
 _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
 HEAD_BYTES, HEAD_LINES = 4_000, 30
@@ -59,16 +58,19 @@ class RunFolder:
         self._logs: dict[str, str] = {}  # by id
         self._home = _home_of(project)
         self.path = self._home / ("runs" if has_tests else "fetches") / name
+        self._mark = self.path / ".in-use" / os.urandom(8).hex()
         try:
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
+            self._mark.parent.mkdir(exist_ok=True)
+            self._mark.touch()
             (self._home / ".gitignore").write_text("*\n")
         except OSError as error:
             problem = f"cannot make {self.path}: {describe_os_error(error)}"
             if self._home.parent != project:
                 problem += f". As {project} is read-only, set XDG_STATE_HOME to a folder for the logs"
             raise HarnessError(problem) from None
-        self._in_use: BaseFileLock | None = None
-        self._tidying = threading.Thread(target=self._tidy, name="harness-tidy")
+        self._closing = threading.Event()
+        self._tidying = threading.Thread(target=self._tidy, name="harness-tidy", daemon=True)
         self._tidying.start()
 
     def out(self, id: str) -> str:
@@ -100,9 +102,10 @@ class RunFolder:
             _mask_log(f"{log}.journal")
         shutil.rmtree(self.decoded, ignore_errors=True)
         self._make_removable()
+        self._closing.set()
         self._tidying.join()
-        if self._in_use:
-            self._in_use.release()
+        with contextlib.suppress(OSError):
+            self._mark.unlink()
 
     def make_latest(self) -> None:
         link = self.path / f".latest-{os.getpid()}"
@@ -119,13 +122,15 @@ class RunFolder:
                         os.chmod(item.path, item.stat().st_mode | stat.S_IRWXU)
 
     def _tidy(self) -> None:
-        """Mark this run as in use, and remove the old ones that are not."""
+        """Remove the old runs that are not in use, and hold the lock on this one's mark until it closes."""
         with contextlib.suppress(OSError):  # another run may be at the same job
-            self._in_use = try_lock(self.path / ".in-use" / os.urandom(8).hex())
             runs = sorted(run for run in self.path.parent.iterdir() if _RUN_NAME.fullmatch(run.name))
             for run in runs[:-RUNS_KEPT]:
                 if run.name < self.path.name and not _is_in_use(run):
                     remove(run)
+        if not self._closing.wait(_LOCK_AFTER_SECONDS):
+            with contextlib.suppress(OSError, Cancelled), locked(self._mark, self._closing):
+                self._closing.wait()
 
 
 def _mask_log(path: str) -> None:
@@ -135,7 +140,7 @@ def _mask_log(path: str) -> None:
 
 def _is_in_use(run: Path) -> bool:
     for file in run.glob(".in-use/*"):
-        lock = try_lock(file)
+        lock = try_lock(file) if time.time() - file.stat().st_mtime > _UNLOCKED_SECONDS else None
         if lock is None:
             return True
         lock.release()

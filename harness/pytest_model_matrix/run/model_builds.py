@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec import Struct, structs
 from msgspec import inspect as types
-from msgspec import structs
 
 from pytest_model_matrix.child.call import make_call
 from pytest_model_matrix.errors import SetupError
@@ -31,8 +30,7 @@ DERIVE = Kind("derive", DerivedModel, f"{_DERIVING}:run", (_DERIVING,))
 _CONVERT = Kind("convert", Conversion, f"{_CONVERTING}:run", (_CONVERTING,))
 
 
-@dataclass(frozen=True)
-class ModelBuilds:
+class ModelBuilds(Struct, frozen=True):
     """Each method raises SetupError. `id` names the logs, and the caller holds the supervisor's slot."""
 
     options: Options

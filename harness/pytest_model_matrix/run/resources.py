@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.kinds.command import ProcessKeys
@@ -32,8 +34,7 @@ T = TypeVar("T")
 DOWNLOADS_AT_ONCE = 4
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Struct, frozen=True):
     path: str
     notes: tuple[str, ...] = ()  # for the results of the tests that use it
     quantize: dict[str, Any] | None = None  # the keys that a derived model was made with

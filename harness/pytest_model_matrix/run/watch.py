@@ -6,7 +6,8 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.kinds.command import Log, TimeoutAfter
@@ -17,8 +18,7 @@ OFTEN, SELDOM = 0.05, 0.5  # seconds between looks
 _CHUNK_BYTES = 1 << 16
 
 
-@dataclass(eq=False, slots=True)
-class Attempt:
+class Attempt(Struct, eq=False):
     step: Step
     log: str
     supervisor: Supervisor

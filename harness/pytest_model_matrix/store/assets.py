@@ -7,9 +7,10 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.store.cache import Cache
@@ -101,8 +102,7 @@ def naming_asset(name: str, cache: Cache) -> Iterator[None]:
         raise SetupError(f"asset {name!r}: {problem}") from None
 
 
-@dataclass
-class _Request:
+class _Request(Struct):
     name: str
     asset: Asset
     cache: Cache

@@ -119,8 +119,8 @@ def _ran_no_case(keys: CommandKeys, log: Log, timeout: float) -> Verdict | None:
     """Both frameworks exit with 0 when a filter matches nothing."""
     words = [*keys.command, *keys.args][1:]
     filters = [word for word in words if word.startswith("--gtest_filter=")]
-    is_sharded = not keys.cases and "GTEST_TOTAL_SHARDS" in os.environ
-    if filters and not is_sharded and _find([_GTEST_RAN_NOTHING], log, timeout):
+    must_run = filters and (keys.cases or "GTEST_TOTAL_SHARDS" not in os.environ)  # a shard may get no case
+    if must_run and _find([_GTEST_RAN_NOTHING], log, timeout):
         return Verdict(Outcome.FAILED, f"{filters[-1]} ran no case; was the case renamed or removed?")
     if keys.cases == "catch2" and _find([_CATCH2_UNMATCHED], log, timeout):
         return Verdict(Outcome.FAILED, "it ran no case; was the case renamed or removed?")

@@ -1,8 +1,9 @@
 """Paddle inference models: how their files are laid out, and what a conversion leaves in the cache."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pytest_model_matrix.errors import SetupError
 from pytest_model_matrix.keys import Keys
@@ -19,8 +20,7 @@ class Conversion(Keys, frozen=True, kw_only=True):
     path: str
 
 
-@dataclass(frozen=True)
-class PaddleFiles:
+class PaddleFiles(Struct, frozen=True):
     program: Path
     params: Path | None  # None where each tensor has its own file, beside the program
 

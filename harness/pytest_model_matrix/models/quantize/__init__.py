@@ -1,11 +1,10 @@
 """Derived models: the keys of `quantize`, and what the steps of one derivation share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from pytest_model_matrix.datasets import Dataset
 from pytest_model_matrix.keys import Duration, KeyProblem, Keys, ModelPath, doc
@@ -107,14 +106,13 @@ class DerivedModel(Keys, frozen=True, kw_only=True):
     timeout: Annotated[Duration | None, doc("For the build, which no test's timeout counts.")] = None
 
 
-@dataclass(frozen=True)
-class Derivation:
+class Derivation(Struct, frozen=True):
     keys: Quantize
     cache: "Cache"
     threads: int
     stage: Callable[[str], None]
     sources: list[str]  # digests of the model, the calibration data and the libraries
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
 
     @property
     def model_name(self) -> str:
