@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,7 +20,6 @@ from pytest_model_matrix.models.proto import (
     NodeProto,
     TensorProto,
     all_graphs,
-    all_nodes,
     subgraphs,
 )
 from pytest_model_matrix.store.cache import Cache, remember
@@ -120,14 +120,15 @@ def without_links(contents: bytes, folder: Path) -> tuple[bytes, Path]:
     if b"location" not in contents:
         return contents, folder
     model = ModelProto.FromString(contents)
-    locations = external_locations(model)
+    entries = _location_entries(model)
+    locations = {entry.value for entry in entries}
     if not locations or not all(map(_stays_inside, locations)):
         return contents, folder
     real = {location: (folder / location).resolve() for location in locations}
     common = Path(os.path.commonpath([file.parent for file in real.values()]))
-    for entry in (entry for tensor in _external_tensors(model) for entry in tensor.external_data):
-        if entry.key == "location":
-            entry.value = real[entry.value].relative_to(common).as_posix()
+    relative = {location: file.relative_to(common).as_posix() for location, file in real.items()}
+    for entry in entries:
+        entry.value = relative[entry.value]
     return model.SerializeToString(), common
 
 
@@ -142,8 +143,7 @@ def inline_functions(model: ModelProto) -> ModelProto:
 
 def external_locations(model: ModelProto) -> list[str]:
     """The files that hold the model's external weights, relative to its folder."""
-    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"})
+    return sorted({entry.value for entry in _location_entries(model)})
 
 
 def model_digest(path: str | Path, cache: Cache) -> str:
@@ -215,6 +215,10 @@ def _stays_inside(location: str) -> bool:
     return not path.anchor and ".." not in path.parts
 
 
+def _location_entries(model: ModelProto) -> list[Any]:
+    return [it for tensor in _external_tensors(model) for it in tensor.external_data if it.key == "location"]
+
+
 def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
     return (tensor for tensor in _tensors(model) if tensor.data_location == TensorProto.EXTERNAL)
 
@@ -222,8 +226,9 @@ def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
     in_functions: list[NodeProto] = [node for function in model.functions for node in function.node]
     roots = [model.graph, *(body for node in in_functions for body in subgraphs(node))]
-    nodes = [*in_functions, *(node for root in roots for node in all_nodes(root))]
-    for graph in (graph for root in roots for graph in all_graphs(root)):
+    graphs = [graph for root in roots for graph in all_graphs(root)]
+    nodes = [*in_functions, *(node for graph in graphs for node in graph.node)]
+    for graph in graphs:
         yield from graph.initializer
         for sparse in graph.sparse_initializer:
             yield from (sparse.values, sparse.indices)
