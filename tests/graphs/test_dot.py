@@ -38,6 +38,7 @@ CASES = {
     "stored": passes("graph: $qdq"),
     "running": passes("graph: $qdq, level: extended"),
     "subgraphs": passes("graph: $branch, format: pdf"),
+    "large": passes("model: large.onnx"),
     "odd_names": passes("model: names.onnx"),
     "broken": fails("model: broken.onnx", "nothing produces 'lost'"),
     "no_nodes": fails("model: empty.onnx", "nothing to draw"),
@@ -51,6 +52,10 @@ def results(module_project):
     for name in [*NAMES, "bell\a\n", "long" * 9000]:
         model.graph.node.append(onnx.helper.make_node("Neg", [model.graph.node[-1].output[0]], [name]))
     onnx.save(model, module_project.path / "names.onnx")
+    chain = "  ".join(f"t{number + 1} = Relu(t{number})" for number in range(201))
+    onnx.save(
+        parse_graph(f"g (float[2] t0) => (float[2] t201) {{ {chain} }}"), module_project.path / "large.onnx"
+    )
     model.graph.node[0].input[0] = "lost"
     onnx.save(model, module_project.path / "broken.onnx")
     del model.graph.node[:]
@@ -86,6 +91,12 @@ def test_integer_kernels_show_only_in_the_graph_that_runs(results):
 def test_edges_have_shapes_even_after_onnxruntimes_own_operators(results):
     labels = re.findall(r"-> n\d+ \[label=<\s*(.*?)>", source_of(results["running"]))
     assert labels == ["float[N,2]", "uint8[N,2]", "uint8[N,2]", *["float[N,2]"] * 4]
+
+
+def test_a_large_model_has_its_shapes_in_the_boxes(results):
+    source = source_of(results["large"])
+    assert source.count("→ float[2]") == 201
+    assert not re.search(r"-> n\d+ \[label", source)
 
 
 @needs_graphviz

@@ -16,7 +16,7 @@ from pytest_model_matrix.graphs.model_file import ModelFile
 from pytest_model_matrix.models.kernels import QDQ_OPS, is_integer_kernel
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model
-from pytest_model_matrix.models.proto import all_graphs, node_label
+from pytest_model_matrix.models.proto import all_graphs, all_nodes, node_label
 from pytest_model_matrix.models.sessions import open_session
 
 # What each class of node is called in the legend, and its fill.
@@ -33,6 +33,8 @@ _INTEGER_EDGE = "#1d7a38"
 _NARROW = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16")
 _FLOATS = ("float", "bfloat", "double")
 _LONGEST_LABEL = 120
+# Labels on edges double the rows of a layout, which then takes five times as long.
+_MOST_NODES_WITH_EDGE_LABELS = 200
 
 # The id of the node that gives a tensor, or the tensor itself if it is stored in the model.
 Producers = MutableMapping[str, str | onnx.TensorProto]
@@ -41,6 +43,7 @@ Producers = MutableMapping[str, str | onnx.TensorProto]
 class Drawing:
     def __init__(self, model: onnx.ModelProto, types: Mapping[str, str], title: str) -> None:
         self.types = types
+        self._labels_edges = sum(1 for _ in all_nodes(model.graph)) <= _MOST_NODES_WITH_EDGE_LABELS
         self.classes: Counter[str] = Counter()
         self.boxes = 0  # nodes, inputs and outputs
         self.edges = 0
@@ -77,6 +80,8 @@ class Drawing:
         node_class = self._class_of(node)
         self.classes[node_class] += 1
         details = [node_label(node), node.domain, *(f"{name}: {_stored(it)}" for name, it in stored.items())]
+        if not self._labels_edges:
+            details += [f"→ {self.types.get(name) or name}" for name in node.output if name]
         dot.node(id_, _label(node.op_type, details), fillcolor=CLASSES[node_class][1], **_css(node_class))
         for name in inputs:
             self._connect(name, id_, scope)
@@ -107,7 +112,8 @@ class Drawing:
             kind = self.types.get(tensor, "")
             is_narrow = kind.startswith(_NARROW)
             color = {"color": _INTEGER_EDGE, "fontcolor": _INTEGER_EDGE, "penwidth": "2"} if is_narrow else {}
-            self._edge(origin, reader, label=f"<  {_text(kind or tensor)}>", tooltip=_text(tensor), **color)
+            label = {"label": f"<  {_text(kind or tensor)}>"} if self._labels_edges else {}
+            self._edge(origin, reader, **label, tooltip=_text(tensor), **color)
 
     def _edge(self, tail: str, head: str, **attributes: str) -> None:
         self.edges += 1
