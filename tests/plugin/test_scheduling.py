@@ -9,7 +9,6 @@ import pytest
 from support.server import Reply, Server, wait_until
 
 from pytest_model_matrix.run import folder
-from pytest_model_matrix.store.locks import try_lock
 
 OUTCOMES = """
     defaults: {command: ["true"]}
@@ -310,19 +309,17 @@ def test_an_old_run_is_kept_while_it_may_be_going(project):
     for mark in marks:
         mark.parent.mkdir(parents=True)
         mark.touch()
-    just_begun, locked, killed = marks[:3]
-    with try_lock(locked):
-        for mark in (locked, killed):
-            os.utime(mark, (0, 0))
-        assert project.pytest().code == 0
-    assert [it.parent.exists() for it in (just_begun, locked, killed)] == [True, True, False]
+    going, abandoned = marks[:2]
+    os.utime(abandoned, (0, 0))
+    assert project.pytest().code == 0
+    assert [going.exists(), abandoned.exists()] == [True, False]
     assert not list(project.path.glob(".harness/latest/.in-use/*"))
 
 
-def test_a_long_run_locks_its_mark(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "_LOCK_AFTER_SECONDS", 0)
-    monkeypatch.setattr(folder, "_UNLOCKED_SECONDS", -1)
+def test_a_long_run_refreshes_its_mark(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_REFRESH_SECONDS", 0.01)
     run = folder.RunFolder(tmp_path, folder.new_run_name())
+    os.utime(*run.path.glob(".in-use/*"), (0, 0))
     wait_until(lambda: folder._is_in_use(run.path))
     run.close()
     assert not folder._is_in_use(run.path)

@@ -14,13 +14,12 @@ from pathlib import Path
 
 from pytest_model_matrix.display import mask, mask_file, printable
 from pytest_model_matrix.errors import HarnessError
-from pytest_model_matrix.store.files import Cancelled, describe_os_error, remove, replace_contents, walk
-from pytest_model_matrix.store.locks import locked, try_lock
+from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents, walk
 
 RUNS_KEPT = 5
-# Importing filelock takes as long as fifty quick tests, so a run's mark is locked only after some seconds.
-# Until it is far older than that, it counts by its age alone.
-_LOCK_AFTER_SECONDS, _UNLOCKED_SECONDS = 5, 600
+# A run keeps its mark fresh. A lock would tell sooner of a killed run, but takes fifty quick tests to import.
+_REFRESH_SECONDS = 600
+_ABANDONED_SECONDS = 24 * 3600  # until then it may only be suspended
 _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
 HEAD_BYTES, HEAD_LINES = 4_000, 30
@@ -122,15 +121,15 @@ class RunFolder:
                         os.chmod(item.path, item.stat().st_mode | stat.S_IRWXU)
 
     def _tidy(self) -> None:
-        """Remove the old runs that are not in use, and hold the lock on this one's mark until it closes."""
+        """Remove the old runs that are not in use, and refresh this one's mark until it closes."""
         with contextlib.suppress(OSError):  # another run may be at the same job
             runs = sorted(run for run in self.path.parent.iterdir() if _RUN_NAME.fullmatch(run.name))
             for run in runs[:-RUNS_KEPT]:
                 if run.name < self.path.name and not _is_in_use(run):
                     remove(run)
-        if not self._closing.wait(_LOCK_AFTER_SECONDS):
-            with contextlib.suppress(OSError, Cancelled), locked(self._mark, self._closing):
-                self._closing.wait()
+        while not self._closing.wait(_REFRESH_SECONDS):
+            with contextlib.suppress(OSError):
+                self._mark.touch()
 
 
 def _mask_log(path: str) -> None:
@@ -139,12 +138,7 @@ def _mask_log(path: str) -> None:
 
 
 def _is_in_use(run: Path) -> bool:
-    for file in run.glob(".in-use/*"):
-        lock = try_lock(file) if time.time() - file.stat().st_mtime > _UNLOCKED_SECONDS else None
-        if lock is None:
-            return True
-        lock.release()
-    return False
+    return any(time.time() - mark.stat().st_mtime < _ABANDONED_SECONDS for mark in run.glob(".in-use/*"))
 
 
 def _file_name(id: str) -> str:
