@@ -65,6 +65,20 @@ def test_it_rounds_and_mixes_rows_as_the_stored_model_does(
     assert np.isclose(found, stored, rtol=1e-4).mean() > 0.98
 
 
+def test_an_old_model_that_lists_its_weights_as_inputs_needs_none_fed(convolutions, tmp_path):
+    file = convolutions("t = Mul(c, two)  y = Add(t, same)", two=np.float32(2), same=np.float32(2))
+    expected = simulation.open_optimized_simulation(file, 1, tmp_path).run(FEED)
+
+    model = onnx.load(file)
+    model.ir_version = 3
+    for it in model.graph.initializer:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(it.name, it.data_type, it.dims))
+    onnx.save(model, file)
+    session = simulation.open_optimized_simulation(file, 1, tmp_path)
+    assert [it.name for it in session.inputs] == ["x"]
+    np.testing.assert_equal(session.run(FEED), expected)
+
+
 def test_it_is_refused_if_the_optimizer_makes_an_integer_kernel(convolutions, tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "_UNFUSED", RuntimeKeys())
     monkeypatch.setattr(weights, "_BLOCK_SIZES", ())

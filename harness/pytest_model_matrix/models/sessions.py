@@ -94,11 +94,19 @@ class Session:
         return taken
 
 
-class _Mapped(Session):
+class Wrapper(Session):
+    """Adds something to each run of another session."""
+
+    def __init__(self, inner: Session) -> None:
+        super().__init__(inner.raw, inner.name)
+        self.bind(inner._bound)
+
+
+class _Mapped(Wrapper):
     """Its weights are the file's own bytes, so they would change with it."""
 
     def __init__(self, opened: Session, file: Path, status: os.stat_result) -> None:
-        super().__init__(opened.raw, opened.name)
+        super().__init__(opened)
         self._file, self._status = file, status
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pytest_model_matrix.models.constants import AS_STORED, Constants, add_input
 from pytest_model_matrix.models.kernels import holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model, load_outline
-from pytest_model_matrix.models.proto import ModelProto, all_nodes
+from pytest_model_matrix.models.proto import GraphProto, ModelProto, all_nodes
 from pytest_model_matrix.models.sessions import Session, open_file, open_session, optimizing
 from pytest_model_matrix.models.simulation.layout import keep_blocked
 from pytest_model_matrix.models.simulation.pieces import in_pieces
@@ -44,7 +44,9 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
         has_integers = any(map(holds_integers, all_nodes(running.graph)))
         if has_integers or _roundings(running) != _roundings(stored):
             return None
+        # `keep_blocked` goes first, as it also clears stale shapes.
         if _CAN_REOPEN and (keep_blocked(running.graph) or packed):
+            _drop_folded_inputs(running.graph, session)
             del session  # its memory serves the next
             contents = running.SerializeToString()
             session = open_session(
@@ -53,6 +55,14 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
             session.bind(packed)
         return in_pieces(session, stored, file)
     return None
+
+
+def _drop_folded_inputs(graph: GraphProto, optimizer: Session) -> None:
+    """An old model lists its weights as inputs, and the optimizer may leave some that it has removed."""
+    real = {it.name for it in (*optimizer.inputs, *graph.initializer)}
+    for position in reversed(range(len(graph.input))):
+        if graph.input[position].name not in real:
+            del graph.input[position]
 
 
 def _roundings(model: ModelProto) -> list[str]:

@@ -10,7 +10,7 @@ from pytest_model_matrix.errors import Failure
 from pytest_model_matrix.models.constants import Constants
 from pytest_model_matrix.models.kernels import QDQ_OPS
 from pytest_model_matrix.models.proto import ModelProto, NodeProto
-from pytest_model_matrix.models.sessions import Session
+from pytest_model_matrix.models.sessions import Session, Wrapper
 
 _PIECE_VALUES = 3 << 17  # about three pictures of 224 by 224; with fewer, reading the weights costs more
 
@@ -69,19 +69,15 @@ def _rank_after(node: NodeProto, ranks: Mapping[str, int], values: Mapping[str, 
     return rank
 
 
-class _InPieces(Session):
+class _InPieces(Wrapper):
     """Runs a batch a few rows at a time, so that what passes between layers stays in the CPU's cache."""
-
-    def __init__(self, whole: Session) -> None:
-        super().__init__(whole.raw, whole.name)
-        self.inputs = whole.inputs
-        self._whole = whole
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         [(name, batch)] = feeds.items()
         pieces = np.array_split(batch, max(1, min(len(batch), batch.size // _PIECE_VALUES)))
+        run = super().run
         try:
-            found = [self._whole.run({name: piece}, outputs) for piece in pieces]
+            found = [run({name: piece}, outputs) for piece in pieces]
         except Failure:  # the model is made for one size of batch
-            return self._whole.run(feeds, outputs)
+            return run(feeds, outputs)
         return {output: np.concatenate([each[output] for each in found]) for output in found[0]}
