@@ -17,7 +17,7 @@ from pytest_model_matrix.errors import HarnessError
 from pytest_model_matrix.store.files import describe_os_error, remove, replace_contents, walk
 
 RUNS_KEPT = 5
-# A run keeps its mark fresh. A lock would tell sooner of a killed run, but takes fifty quick tests to import.
+# A run keeps its mark fresh. A lock would tell sooner of a killed run, but filelock is slow to import.
 _REFRESH_SECONDS = 600
 _ABANDONED_SECONDS = 24 * 3600  # until then it may only be suspended
 _RUN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
