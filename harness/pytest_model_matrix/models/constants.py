@@ -86,8 +86,12 @@ def prune(graph: GraphProto, op_types: Collection[str] = _WEIGHT_OPS) -> None:
         for scope in (scope for body in subgraphs(node) for scope in all_graphs(body)):
             used.update(name for inner in scope.node for name in inner.input)
             used.update(output.name for output in scope.output)
-    unused = {it.name for it in graph.initializer} - used
+    remove_declarations(graph, {it.name for it in graph.initializer} - used)
+
+
+def remove_declarations(graph: GraphProto, names: Collection[str]) -> None:
+    """Remove the initializers and inputs of these names."""
     for entries in (graph.initializer, graph.input):
         for position in reversed(range(len(entries))):
-            if entries[position].name in unused:
+            if entries[position].name in names:
                 del entries[position]

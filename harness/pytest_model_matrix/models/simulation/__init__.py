@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_model_matrix.errors import Failure
-from pytest_model_matrix.models.constants import AS_STORED, Constants, add_input, prune
+from pytest_model_matrix.models.constants import AS_STORED, Constants, add_input, prune, remove_declarations
 from pytest_model_matrix.models.kernels import holds_integers
 from pytest_model_matrix.models.keys import RuntimeKeys
 from pytest_model_matrix.models.onnx_files import load_model, load_outline
@@ -60,9 +60,7 @@ def open_optimized_simulation(file: Path, threads: int, scratch: Path) -> Sessio
 def _drop_folded_inputs(graph: GraphProto, optimizer: Session) -> None:
     """An old model lists its weights as inputs, and the optimizer may leave some that it has removed."""
     real = {it.name for it in (*optimizer.inputs, *graph.initializer)}
-    for position in reversed(range(len(graph.input))):
-        if graph.input[position].name not in real:
-            del graph.input[position]
+    remove_declarations(graph, {it.name for it in graph.input} - real)
 
 
 def _roundings(model: ModelProto) -> list[str]:
